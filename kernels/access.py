@@ -76,7 +76,7 @@ class Access:
 
     def __init__(self, builder: Any, tile: Tile, kind: Pointer, address: Value, lane_stride: Value = None) -> None:
         self.builder, self.kind, self.address, self.lane_stride = builder, kind, address, lane_stride
-        self.axis, self.ragged = tile.axes[-1], tile.ragged
+        self.axis, self.ragged, self.has_shortcut = tile.axes[-1], tile.ragged, tile.ragged or tile.shortcut
         is_spread = self.axis.gap > 1 or lane_stride is not None
         self.is_masked = tile.ragged and hardware().has_masked_accesses and not is_spread
         self.chunk = 1 if is_spread or self.is_masked else min(tile.chunk, _WIDEST_BYTES // kind.itemsize)
@@ -85,8 +85,9 @@ class Access:
 
     def _cut(self) -> list[tuple[int, int]]:
         axis, chunk = self.axis, self.chunk
-        if self.is_masked:
-            return [(-axis.before, axis.length)]
+        if self.is_masked:  # in powers of two, since LLVM takes any other vector apart at a branch
+            widths = [1 << bit for bit in reversed(range(axis.length.bit_length())) if axis.length >> bit & 1]
+            return list(zip(itertools.accumulate(widths, initial=-axis.before), widths, strict=False))
         if chunk == 1:
             return [(offset, 1) for offset in axis.offsets]
         pieces, stop = [], axis.elements + axis.after
@@ -175,10 +176,10 @@ class Access:
         def each(transfer: Callable[..., list[Value]]) -> Callable[[], list[Value]]:
             return lambda: [value for piece in work for value in transfer(*piece)]
 
-        if not self.ragged:
+        if not self.has_shortcut:
             return each(self._transfer_inside)()
         ends = self.pieces[0][0], sum(self.pieces[-1]) - 1
-        all_inside = functools.reduce(self.builder.and_, (self._holds(line, *ends) for line in lines))
+        all_inside = self.builder.and_(self._holds(lines[0], ends[0]), self._holds(lines[-1], ends[1]))
         return guarded(self.builder, all_inside, each(self._transfer), each(self._transfer_inside))
 
     def load(self, lines: Sequence[Line]) -> list[Row]:

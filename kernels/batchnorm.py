@@ -72,6 +72,25 @@ def dense(name: str, shape: Tile, channels_in_pack: str) -> Any:
     return body
 
 
+def planes(name: str, shape: Tile) -> Any:
+    """For a CPU: a work-item takes a whole plane, and so works out its coefficients only once."""
+    apply, tile, lanes = formula(name), Static(shape), shape.size
+
+    def body(
+        item: int, x: Pointer, mean: Pointer, var: Pointer, weight: Pointer, bias: Pointer, inv_std: Pointer,
+        residual: Pointer, y: Pointer, plane: int, channels: Scalars, steps: Scalars, eps: float, p: Parameters,
+    ) -> None:  # fmt: skip
+        _, c = unravel(item, (channels,))
+        means, gains, biases = _coefficients(_SCALAR, (c,), (mean, var, weight, bias, inv_std, x), steps, eps)
+        for first in range(0, plane, lanes):
+            place = (item * plane, ((first, plane),))
+            values = load(tile, x, place)
+            others = load(tile, residual, place) if present(residual) else filled(tile, x, -0.0)
+            store(tile, y, place, apply(like((values - means) * gains + biases + others, values), p))
+
+    return body
+
+
 def strided(name: str, shape: Tile) -> Any:
     """For any views. The channel is found like one more operand's offset, and does not change along a tile."""
     apply, tile, lanes = formula(name), Static(shape), shape.size

@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import ir
 
 from .packs import elementwise
 from .rows import Row
-from .targets.hardware import Value, splat
+from .targets.hardware import Value, hardware, splat
 
 _LN2, _LOG2E = math.log(2), 1 / math.log(2)
 _LOG2E_REST = 2.0355273740931033e-17
@@ -49,20 +50,40 @@ def _clip(x: Row, limit: Row | float) -> Row:
     return x.unless(x > limit, limit).unless(x < -limit, -limit)
 
 
-def _exp2(x: Row, correction: Row | None = None) -> Row:
-    """2 ** (x + correction), for a correction of about one ulp of x."""
-    if result := x.approximated("exp2"):
-        return result * correction.fma(_LN2, 1.0) if correction else result
+def _split_exp2(x: Row) -> tuple[Row, Callable[[Row], Row]]:
+    """x's distance from a whole number, and a function that multiplies by 2 to that number."""
+    if found := hardware().power_of_two(x.builder, x.value):
+        return x.like(found[0]), lambda row: row.like(found[1](row.value))
     bits = _Bits(x)
     x = _clip(x, 2.0 * bits.bias - 4)
     rounder = 1.5 * 2.0**bits.mantissa  # adding it leaves the nearest integer in the low bits
     shifted = x + rounder
-    fraction = x - (shifted - rounder)
-    fraction = fraction + correction if correction else fraction
-    result = fraction.polynomial([_LN2**n / math.factorial(n) for n in range(_terms(x, 7, 8, 14))])
     whole = x.builder.sub(bits.of(shifted), bits.of(rounder))
     half = x.builder.ashr(whole, bits.constant(1))  # in two steps, to reach subnormals and infinity
-    return result * bits.power_of_two(half) * bits.power_of_two(x.builder.sub(whole, half))
+    first, second = bits.power_of_two(half), bits.power_of_two(x.builder.sub(whole, half))
+    return x - (shifted - rounder), lambda row: row * first * second
+
+
+@functools.cache
+def _fitted(function: Callable[[float], float], low: float, high: float, count: int) -> list[float]:
+    """The coefficients of a polynomial that is close to `function` between `low` and `high`."""
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), count - 1, (low, high))
+    return list(fit.convert(kind=np.polynomial.Polynomial, domain=[-1, 1]).coef)
+
+
+def _exp2_slope(x: float) -> float:
+    return math.expm1(x * _LN2) / x if x else _LN2
+
+
+def _exp2(x: Row, correction: Row | None = None) -> Row:
+    """2 ** (x + correction), for a correction of about one ulp of x."""
+    if result := x.approximated("exp2"):
+        return result * correction.fma(_LN2, 1.0) if correction else result
+    fraction, scaled = _split_exp2(x)
+    fraction = fraction + correction if correction else fraction
+    if x.is_double:
+        return scaled(fraction.polynomial([_LN2**n / math.factorial(n) for n in range(14)]))
+    return scaled(fraction.polynomial([1, *_fitted(_exp2_slope, -0.5, 0.5, 4 if x.rough else 6)]))
 
 
 def _exp(x: Row) -> Row:
@@ -149,20 +170,15 @@ def power(base: Row, exponent: Row) -> Row:
     return base.like(math.nan).unless(base.compare(">=", 0.0), _exp2(product, correction))
 
 
-@functools.cache
-def _tail_coefficients(count: int, reach: float) -> list[float]:
-    def ratio(u: float) -> float:
-        t = u + 0.5
-        z = (1 / t - 1) / _TAIL_SCALE / math.sqrt(2)
-        return 0.5 * math.erfc(z) * math.exp(z * z) / t
-
-    domain = [1 / (1 + _TAIL_SCALE * reach) - 0.5, 0.5]
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(ratio), count - 1, domain)
-    return list(fit.convert(kind=np.polynomial.Polynomial, domain=[-1, 1]).coef)
+def _tail_ratio(u: float) -> float:
+    t = u + 0.5
+    z = (1 / t - 1) / _TAIL_SCALE / math.sqrt(2)
+    return 0.5 * math.erfc(z) * math.exp(z * z) / t
 
 
 @elementwise
 def normal_tail_ratio(x: Row) -> Row:
     """P(Z > x) / exp(-x ** 2 / 2) for a standard normal Z and x >= 0: nearly a polynomial in 1 / (1 + x / 4)."""
     t = _reciprocal(x * _TAIL_SCALE + 1.0)
-    return t * (t - 0.5).polynomial(_tail_coefficients(_terms(x, 6, 8, 18), 9.0 if x.is_double else 6.0))
+    lowest = 1 / (1 + _TAIL_SCALE * (9.0 if x.is_double else 6.0))
+    return t * (t - 0.5).polynomial(_fitted(_tail_ratio, lowest - 0.5, 0.5, _terms(x, 6, 8, 18)))

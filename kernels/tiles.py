@@ -40,6 +40,8 @@ class Tile(NamedTuple):
     """Whether a run may cross the end of its axis, so that lanes need masks of their own."""
     contiguous: bool = False
     """Whether each row is a whole row of the array, so that all of them are accessed as one run."""
+    shortcut: bool = False
+    """Whether a tile that lies wholly inside skips the test of each access. A ragged one always does."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The CPU target: a loop over a range of work-items, as object code that needs no Numba to run."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -11,14 +12,36 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from .. import packs
 from ..launch import CodeObject, Kernel
+from ..rows import Row
 from .bodies import arguments_of, body_of
-from .hardware import F32, I16, I32, Hardware, Value, compiling_for, splat
+from .hardware import F32, I16, I32, Hardware, Value, call, compiling_for, splat
 
 packs.register(extending)
 
 
 class CPUHardware(Hardware):
     has_masked_accesses = True
+
+
+class CPUWithAVX512(CPUHardware):
+    _LANES, _TO_NEAREST_SILENTLY, _USUAL_ROUNDING = 16, 8, 4
+
+    def power_of_two(self, builder: Any, exponents: Value) -> tuple[Value, Callable[[Value], Value]] | None:
+        if exponents.type.element != F32 or exponents.type.count % self._LANES:
+            return None
+
+        def each_register(name: str, *operands: Value) -> Value:
+            results = []
+            for first in range(0, exponents.type.count, self._LANES):
+                lanes = range(first, first + self._LANES)
+                parts = [v if v.type == I32 else Row(builder, v).pick(lanes).value for v in operands]
+                unmasked = (parts[0], I16(-1), I32(self._USUAL_ROUNDING))
+                result = call(builder, f"llvm.x86.avx512.mask.{name}.ps.512", parts[0].type, *parts, *unmasked)
+                results.append(Row(builder, result))
+            return functools.reduce(Row.followed_by, results).value
+
+        fractions = each_register("reduce", exponents, I32(self._TO_NEAREST_SILENTLY))
+        return fractions, lambda values: each_register("scalef", values, builder.fsub(exponents, fractions))
 
 
 class CPUWithoutFloat16(CPUHardware):
@@ -65,6 +88,8 @@ class CPUWithoutFloat16(CPUHardware):
 
 def _hardware() -> Hardware:
     triple, _, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    if "+avx512dq" in features:
+        return CPUWithAVX512()
     return CPUWithoutFloat16() if triple.startswith("x86") and "+f16c" not in features else CPUHardware()
 
 

@@ -51,6 +51,12 @@ class Hardware:
         """
         return None
 
+    def power_of_two(self, builder: Any, exponents: Value) -> tuple[Value, Callable[[Value], Value]] | None:
+        """If instructions exist for it: the exponents' distances from whole numbers, and a function that multiplies
+        a vector by 2 to those whole numbers.
+        """
+        return None
+
     def llvm_function(self, builder: Any, name: str, *vectors: Value) -> Value:
         """`llvm.fma`, `llvm.fabs` or `llvm.sqrt`."""
         return call(builder, f"llvm.{name}.{type_suffix(vectors[0].type)}", vectors[0].type, *vectors)

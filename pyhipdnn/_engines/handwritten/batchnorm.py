@@ -29,6 +29,9 @@ def candidates(problem: BatchNorm | Add, device: Device) -> list[Candidate]:
     found = [strided(problem, device)]
     if arguments.share_dense_order((problem.x, problem.residual, problem.out), problem.out.order):
         found += [dense(problem, device, tile) for tile in _tiles(problem, device)]
+        run = Tile((Axis(2 * arguments.cpu_lanes(problem.x, device.traits)),), ragged=True)
+        if not device.traits.is_gpu and _channels(problem).plane >= 2 * run.size:
+            found.append(planes(problem, device, run))
     return found if isinstance(problem, BatchNorm) else [_without_statistics(problem, c) for c in found]
 
 
@@ -82,8 +85,9 @@ def _tiles(problem: BatchNorm | Add, device: Device) -> list[Tile]:
     x = problem.x
     if not device.traits.is_gpu:
         lanes = arguments.cpu_lanes(x, device.traits)
-        wide = Tile((Axis(2), Axis(2 * lanes)), ragged=True)
-        return [wide if _channels_in_pack(problem, wide, False) == "two" else Tile((Axis(8), Axis(lanes)), ragged=True)]
+        sharing = _channels_in_pack(problem, Tile((Axis(), Axis(2 * lanes))), False)
+        rows, vectors = {"two": (2, 2), "consecutive": (4, 2), "any": (8, 1)}[sharing]
+        return [Tile((Axis(rows), Axis(vectors * lanes)), ragged=True)]
     chunk = arguments.widest_chunk(x, (x, problem.residual, problem.out))
     if chunk * x.itemsize < 16:
         return [Tile((Axis(8), Axis()), ragged=True)]
@@ -115,6 +119,16 @@ def dense(problem: BatchNorm | Add, device: Device, tile: Tile) -> Candidate:
         problem.nbytes, lanes * x.itemsize, tile.size * (formula.operations + 5), 50 + 12 * rows + 25 * sets, registers
     )
     return offer(f"dense-{tile_name(tile)}-{sharing}", launch, work, device)
+
+
+def planes(problem: BatchNorm | Add, device: Device, tile: Tile) -> Candidate:
+    x, (count, plane), formula = problem.x, _channels(problem), arguments.formula(problem.activation, problem.x)
+    steps = tuple(map(arguments.channel_step, _parameters(problem)))
+    scalars = (plane, Divisor(count), steps, _epsilon(problem), formula.parameters)
+    pointers, packs = _pointers(problem, arguments.memory), -(-plane // tile.size)
+    launch = Launch("batchnorm.planes", (formula.name, tile), pointers, scalars, x.size // plane)
+    work = Work(problem.nbytes, tile.size * x.itemsize, packs * tile.size * (formula.operations + 5), 75 + 12 * packs)
+    return offer(f"planes-{tile_name(tile)}", launch, work, device)
 
 
 def strided(problem: BatchNorm | Add, device: Device) -> Candidate:

@@ -56,7 +56,8 @@ def tiles(problem: Normalisation, layout: Layout, traits: Traits) -> list[Tile]:
             "squares": (2 if is_heavy else 4,),
             "pixels": (1, 1 if is_heavy else 4),
         }
-        return [Tile((*map(Axis, rows[layout.name]), Axis(arguments.cpu_lanes(problem.x, traits))), ragged=True)]
+        lanes = arguments.cpu_lanes(problem.x, traits) * (2 if layout.name == "lines" and not is_heavy else 1)
+        return [Tile((*map(Axis, rows[layout.name]), Axis(lanes)), ragged=True)]
     chunk = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1])
     if layout.name == "planes":
         return _planes(problem, layout.shape[1], chunk, traits.wave)

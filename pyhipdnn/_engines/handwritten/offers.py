@@ -33,7 +33,8 @@ class Work(NamedTuple):
 def estimate(work: Work, items: int, traits: Traits) -> float:
     if not traits.is_gpu:
         scalar_cost = traits.vector_bytes / 8
-        arithmetic = items * (work.lane_operations + work.other_operations * scalar_cost) / traits.instruction_rate
+        slots = -(-items // traits.units) * traits.units  # a few long work-items leave some cores idle
+        arithmetic = slots * (work.lane_operations + work.other_operations * scalar_cost) / traits.instruction_rate
         return traits.launch_seconds + math.hypot(work.nbytes / traits.bandwidth, arithmetic)
     instructions = work.lane_operations + work.other_operations
     memory = work.nbytes / traits.bandwidth / _SHARE_OF_BANDWIDTH[min(work.access_bytes, 16)]
