@@ -6,9 +6,9 @@ of the tile. The looping ones serve any view and any size.
 
 from typing import Any, TypeAlias
 
-from .formulas import Pack
+from .damping import damped_by_any_power, damping
 from .indexing import dot, locate, unravel
-from .maths import power, rsqrt, sqrt
+from .maths import rsqrt
 from .memory import SCALAR, load, present, read, store, write
 from .packs import Static, inlined, where
 from .shapes import crop, filled, only, padded, plus_layers, window_sums, windows
@@ -20,19 +20,6 @@ Reaches: TypeAlias = tuple[tuple[int, int], ...]
 _SCALAR = Static(SCALAR)
 
 
-@inlined
-def _damped_by_three_quarters(values: Pack, scale: Pack, beta: float) -> Pack:
-    root = rsqrt(scale)
-    return values * (root * sqrt(root))
-
-
-@inlined
-def _damped(values: Pack, scale: Pack, beta: float) -> Pack:
-    """values * scale ** -beta, in two steps, since the power alone can underflow."""
-    root = power(scale, -0.5 * beta)
-    return values * root * root
-
-
 def _halo_and_padding(reaches: Reaches, is_whole: bool) -> tuple[Reaches, Reaches]:
     """A tile that holds whole windowed axes has only zeros around it, and need not load them."""
     nothing = ((0, 0),) * len(reaches)
@@ -42,7 +29,7 @@ def _halo_and_padding(reaches: Reaches, is_whole: bool) -> tuple[Reaches, Reache
 def forward(shape: Tile, reaches: Reaches, is_whole: bool, is_three_quarters: bool, has_scale: bool) -> Any:
     loaded, zeros = _halo_and_padding(reaches, is_whole)
     tile, wide, window, halo, padding = map(Static, (shape, shape.widened(loaded), reaches, loaded, zeros))
-    damped = _damped_by_three_quarters if is_three_quarters else _damped
+    damped = damping(is_three_quarters)
 
     def body(item: int, x: Pointer, y: Pointer, scale: Pointer, grid: Scalars, p: Scalars) -> None:
         alpha, beta, k = p
@@ -63,7 +50,7 @@ def backward(shape: Tile, reaches: Reaches, is_whole: bool, is_three_quarters: b
     tile, wide, wider = map(Static, (shape, shape.widened(mirrored), shape.widened(mirrored).widened(loaded)))
     window, halo, padding, mirror, mirror_padding = map(Static, (reaches, loaded, zeros, mirrored, mirrored_zeros))
     sliding = Static(tuple((before + 1 + after, 1) for before, after in reaches))
-    damped = _damped_by_three_quarters if is_three_quarters else _damped
+    damped = damping(is_three_quarters)
 
     def body(item: int, dy: Pointer, x: Pointer, scale: Pointer, dx: Pointer, grid: Scalars, p: Scalars) -> None:
         alpha, beta, k = p
@@ -112,7 +99,7 @@ def looping_forward() -> Any:
                 total += value * value
         scales = filled(_SCALAR, x, total * alpha + k)
         if present(y):
-            write(y, dot(at, of_y), _damped(filled(_SCALAR, x, read(x, centre)), scales, beta))
+            write(y, dot(at, of_y), damped_by_any_power(filled(_SCALAR, x, read(x, centre)), scales, beta))
         if present(scale):
             write(scale, dot(at, of_scale), scales)
 
@@ -136,7 +123,7 @@ def looping_backward() -> Any:
                 there = read(scale, dot(at, of_scale) + i * dot(down, of_scale) + j * dot(right, of_scale))
                 gradient = read(dy, dot(at, of_dy) + i * dot(down, of_dy) + j * dot(right, of_dy))
                 share = read(x, dot(at, of_x) + i * dot(down, of_x) + j * dot(right, of_x)) * alpha / there
-                direct = only(_damped(filled(_SCALAR, x, gradient), filled(_SCALAR, x, there), beta))
+                direct = only(damped_by_any_power(filled(_SCALAR, x, gradient), filled(_SCALAR, x, there), beta))
                 total += direct * (pull * share)
                 total += direct if i == 0 and j == 0 else 0.0
         write(dx, dot(at, of_dx), filled(_SCALAR, x, total))

@@ -62,7 +62,7 @@ def _flat(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[A
     for row in range(tile.axes[0].elements):
         shift = builder.mul(I64(row), widened(builder, period))
         offset = builder.add(start, shift)
-        exists = builder.icmp_signed("<", offset, widened(builder, end))
+        exists = _EXISTS if tile.axes[1].roams else builder.icmp_signed("<", offset, widened(builder, end))
         lines.append(Line(origin, shift, exists, Bounds.around(builder, offset, end)))
     return access, lines
 

@@ -59,6 +59,28 @@ def padded(typing_context: Any, pack: Any, reaches: Any) -> Typed:
 
 
 @intrinsic
+def stacked(typing_context: Any, upper: Any, lower: Any) -> Typed:
+    """Two packs joined along their first axis."""
+    result = upper.reshaped((upper.shape[0] + lower.shape[0], *upper.shape[1:]))
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        parts = upper.unpack(builder, arguments[0]), lower.unpack(builder, arguments[1])
+        return result.assemble(builder, np.concatenate(parts))
+
+    return result(upper, lower), codegen
+
+
+@intrinsic
+def sheared(typing_context: Any, pack: Any, spans: Any) -> Typed:
+    """From each row of `pack`, its own range of lanes."""
+
+    def arrange(rows: Rows) -> Rows:
+        return [row.pick(span) for row, span in zip(rows, static(spans), strict=True)]
+
+    return _rearrangement(pack, spans, (pack.shape[0], len(static(spans)[0])), arrange)
+
+
+@intrinsic
 def windows(typing_context: Any, pack: Any, sliding: Any) -> Typed:
     """Every shift of a sliding window, along a new first axis. `sliding` gives `(size, step)` for each axis."""
     sizes, steps = zip(*static(sliding), strict=True)

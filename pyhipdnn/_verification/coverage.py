@@ -124,6 +124,8 @@ def _in_one_format(dtype: str, layout: str) -> Iterator[str]:
         yield _batchnorm(x, "activation=relu", "inv_std")
     yield from _lrn_with_scale(tensor("3x40x12x20"), f"size=5 {_WINDOW}")
     yield from _lrn(tensor("2x8x13x24"), f"size=3 {_WINDOW} mode=within")
+    for size in (3, 5):  # odd rows, in planes that whole waves fit into
+        yield f"lrn x={tensor('1x34x37x39')} size={size} {_WINDOW} mode=within"
     yield from _convolutions(tensor("3x16x13x17"), tensor("24x16x3x3"), "padding=1")
     yield from _convolutions(tensor("2x16x13x24"), tensor("16x1x3x3"), "padding=1 groups=16")
     yield _fused_conv(tensor("3x16x13x17"), tensor("24x16x3x3"), "padding=1")

@@ -26,6 +26,9 @@ lrn x=T:2x12x5x5 size=4 alpha=0.5 beta=0.6
 lrn x=T:2x24x3x3:last size=5 alpha=0.5
 lrn x=T:1x2x9x16 size=3 alpha=0.5 mode=within
 lrn x=T:1x8x5x6:last size=3 alpha=0.5 mode=within
+lrn x=T:1x2x59x23 size=3 alpha=0.5 mode=within
+lrn x=T:1x2x11x21 size=5 alpha=0.5 mode=within
+lrn x=T:1x32x13x11:last size=5 alpha=0.5 mode=within
 lrn_backward dy=T:2x12x4x8 x=T:2x12x4x8 size=5 alpha=0.5
 lrn_backward dy=T:2x24x3x3:last x=T:2x24x3x3:last scale=S:2x24x3x3:last size=5 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=3 alpha=0.5 mode=within
@@ -48,6 +51,7 @@ _HUGE = """
 activation x=T:4096x1024x32x32 out=T:4096x1024x32x32:last activation=identity
 activation x=T:5000000000 activation=relu
 batchnorm x=T:4096x1024x32x32 mean=S:1024 var=S:1024 activation=relu
+lrn x=T:4096x1024x33x33 size=5 mode=within
 lrn_backward dy=T:4096x1024x32x32 x=T:4096x1024x32x32 size=5
 conv x=T:4096x1024x32x32:last w=T:1024x1x3x3 padding=1 groups=1024
 """

@@ -17,7 +17,8 @@ from pyhipdnn._problems.tensor import ITEMSIZES
 from pyhipdnn.kernels.launch import MAX_BLOCK
 from pyhipdnn.kernels.tiles import Tile
 
-OPERATORS = ("activation", "batchnorm", "conv", "depthwise", "lrn")
+OPERATORS = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within")
+CPU_ONLY = {"batchnorm.planes"}
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
@@ -53,7 +54,7 @@ def test_no_kernel_divides_signed_integers(module):
 
 def test_every_family_compiles(compiled, arch):
     factories = {f"{module}.{f.name}" for module in OPERATORS for f in functions(module) if f.name[0] != "_"}
-    assert {launch.factory for launch, _ in compiled} == factories
+    assert {launch.factory for launch, _ in compiled} == factories - CPU_ONLY
     for launch, code in compiled:
         described = metadata(code.binary)
         assert described[".name"] == code.symbol
@@ -99,4 +100,4 @@ def test_vector_variants_move_sixteen_bytes_at_a_time(compiled, dtype, disassemb
                 assert re.search(rf"\bglobal_{direction}_(dwordx4|b128)\b", listing), (direction, launch.kernel)
             assert "flat_load" not in listing, launch.kernel
             seen.add(launch.factory.partition(".")[0])
-    assert seen == set(OPERATORS) - {"conv"}
+    assert seen == set(OPERATORS) - {"conv", *["lrn_within"] * (dtype == "float64")}

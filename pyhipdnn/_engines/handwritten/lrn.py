@@ -8,11 +8,19 @@ from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.handwritten import arguments
 from pyhipdnn._engines.handwritten.activation import best_copy
-from pyhipdnn._engines.handwritten.lrn_tiles import NO_REACH, Layout, dense_layout, holds_every_channel, tiles
+from pyhipdnn._engines.handwritten.lrn_tiles import (
+    NO_REACH,
+    Layout,
+    dense_layout,
+    flat_tiles,
+    holds_every_channel,
+    tiles,
+    walks,
+)
 from pyhipdnn._engines.handwritten.offers import ENGINE, Work, cheapest, offer, tile_name
 from pyhipdnn._problems import LRNBackward, Normalisation, Tensor
 from pyhipdnn.kernels.launch import MAX_BLOCK, USUAL_BLOCK, Divisor, Launch, Memory
-from pyhipdnn.kernels.tiles import Tile
+from pyhipdnn.kernels.tiles import Axis, Tile
 
 _RANK = 5
 
@@ -24,7 +32,11 @@ def candidates(problem: Normalisation, device: Device) -> list[Candidate]:
 
 
 def _each_tile(problem: Normalisation, device: Device, layout: Layout) -> list[Candidate]:
-    return [tiled(problem, device, layout, tile) for tile in tiles(problem, layout, device.traits)]
+    return [
+        *(tiled(problem, device, layout, tile) for tile in tiles(problem, layout, device.traits)),
+        *(walking(problem, device, layout, *walk) for walk in walks(problem, layout, device.traits)),
+        *(flat(problem, device, layout, tile) for tile in flat_tiles(problem, layout, device.traits)),
+    ]
 
 
 def _staged(problem: Normalisation, device: Device) -> list[Candidate]:
@@ -67,7 +79,7 @@ def tiled(problem: Normalisation, device: Device, layout: Layout, tile: Tile) ->
     wide = tile if is_whole else tile.widened(layout.reaches)
     loaded = wide.widened(layout.reaches) if is_backward and not (problem.scale or is_whole) else wide
     scaled = wide if is_backward else tile
-    operations = 3 * loaded.size + scaled.size * (problem.size.bit_length() + (6 if is_three_quarters else 30))
+    operations = _operations(problem, loaded.size, scaled.size)
     operations += tile.size * 2 * problem.size ** len(problem.window_axes) if is_backward else 0
     run = tile.shape[-1] if tile.ragged else tile.chunk
     accesses = (loaded.size + tile.size + wide.size * is_backward) / run
@@ -75,6 +87,38 @@ def tiled(problem: Normalisation, device: Device, layout: Layout, tile: Tile) ->
     nbytes = problem.nbytes * (loaded.size / tile.size) ** 0.1  # most of a halo comes from the cache
     work = Work(nbytes, run * problem.x.itemsize, operations, 20 * len(tile.axes) + 4 * accesses, registers)
     return offer(f"{layout.name}-{tile_name(tile)}", launch, work, device)
+
+
+def _operations(problem: Normalisation, loaded: int, scaled: int) -> int:
+    return 3 * loaded + scaled * (problem.size.bit_length() + (6 if problem.beta == 0.75 else 30))
+
+
+def walking(problem: Normalisation, device: Device, layout: Layout, tile: Tile, most_steps: int) -> Candidate:
+    rows, height = tile.shape[0], layout.shape[1]
+    strips = -(-height // (rows * most_steps))
+    steps = -(-height // (rows * strips))
+    strip = tile._replace(axes=(Axis(rows * steps), *tile.axes[1:]))
+    items, grid = strip.grid(layout.shape)
+    options = (tile, layout.reaches, problem.beta == 0.75, problem.scale is not None)
+    scalars = (grid, steps, _parameters(problem))
+    launch = Launch("lrn_within.walking", options, _pointers(problem), scalars, items)
+
+    loaded, registers = strip.widened(layout.reaches).size, 24 + tile.widened(layout.reaches).size
+    nbytes, others = problem.nbytes * (loaded / strip.size) ** 0.1, 60 + 4 * (loaded + strip.size) / tile.chunk
+    work = Work(nbytes, tile.chunk * problem.x.itemsize, _operations(problem, loaded, strip.size), others, registers)
+    return offer(f"{layout.name}-{tile_name(tile)}-walking", launch, work, device)
+
+
+def flat(problem: Normalisation, device: Device, layout: Layout, tile: Tile) -> Candidate:
+    x, (_, height, width) = problem.x, layout.shape
+    skew = (width + tile.chunk // 2) % tile.chunk - tile.chunk // 2
+    options = (tile, problem.reach, skew, device.traits.wave, problem.beta == 0.75, problem.scale is not None)
+    scalars = (x.size, Divisor(height * width), Divisor(width), _parameters(problem))
+    launch = Launch("lrn_within.flat", options, _pointers(problem), scalars, -(-x.size // tile.size))
+
+    loaded = tile.widened(layout.reaches).size
+    work = Work(problem.nbytes, tile.chunk * x.itemsize, _operations(problem, loaded, tile.size), 90, 24 + loaded // 2)
+    return offer(f"flat-{tile_name(tile)}", launch, work, device)
 
 
 def looping(problem: Normalisation, device: Device) -> Candidate:

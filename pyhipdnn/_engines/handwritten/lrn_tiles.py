@@ -10,7 +10,7 @@ from pyhipdnn.kernels.tiles import Axis, Tile
 
 _LARGEST_WINDOW = {("across", False): 11, ("across", True): 11, ("within", False): 9, ("within", True): 5}
 """By mode and whether it is the backward pass. Larger ones would not fit in registers."""
-_FEW_CHANNELS = 4
+_FEW_CHANNELS, _MANY_CHANNELS = 4, 32
 NO_REACH = (0, 0)
 
 
@@ -63,7 +63,42 @@ def tiles(problem: Normalisation, layout: Layout, traits: Traits) -> list[Tile]:
         return _planes(problem, layout.shape[1], chunk, traits.wave)
     if layout.name == "lines":
         return _lines(problem, layout.shape[2], chunk, traits.wave)
-    return [_tile(chunk, *counts) for counts in (_squares if layout.name == "squares" else _pixels)(problem, chunk)]
+    if layout.name == "squares":
+        return [_tile(chunk, *counts) for counts in _squares(problem, chunk)]
+    return [_pixel_tile(problem, layout, chunk, counts) for counts in _pixels(problem, chunk)]
+
+
+def walks(problem: Normalisation, layout: Layout, traits: Traits) -> list[tuple[Tile, int]]:
+    """Tiles for going down a plane, each with the most steps that one work-item takes. They pay for wide windows."""
+    if not (traits.is_gpu and _is_forward_within(problem) and problem.size > 3):
+        return []
+    chunk, is_16_bit = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1]), problem.x.itemsize == 2
+    if layout.name == "squares":
+        return [(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 else []
+    if chunk == 1 or problem.x.itemsize == 8:
+        return [(_pixel_tile(problem, layout, 1, (3, 4, 1)), 8 if is_16_bit else 4)]
+    return [(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
+
+
+def flat_tiles(problem: Normalisation, layout: Layout, traits: Traits) -> list[Tile]:
+    """Packs that run on across the ends of odd rows. Their masks cost too much for wider windows than these."""
+    x, width = problem.x, layout.shape[-1]
+    is_suited = _is_forward_within(problem) and problem.size <= (5 if x.itemsize == 2 else 3)
+    chunk = arguments.widest_chunk(x, problem.operands)
+    if not (traits.is_gpu and is_suited and layout.name == "squares" and width % 2 and chunk >= 4):
+        return []
+    fitting = [lanes for lanes in (16, 8, 4) if lanes <= min(2 * chunk, width + 2 - problem.size)]
+    return [_tile(chunk, 1, lanes)._replace(ragged=True) for lanes in fitting[:2]]
+
+
+def _is_forward_within(problem: Normalisation) -> bool:
+    return problem.mode == "within" and not isinstance(problem, LRNBackward)
+
+
+def _pixel_tile(problem: Normalisation, layout: Layout, chunk: int, counts: tuple[int, ...]) -> Tile:
+    # With few channels, most waves hold a tile at an edge, and would take both ways.
+    has_shortcut = layout.shape[-1] >= _MANY_CHANNELS and _is_forward_within(problem)
+    return _tile(chunk, *counts)._replace(shortcut=has_shortcut)
 
 
 def holds_every_channel(problem: Normalisation, tile: Tile, layout: Layout) -> bool:
@@ -112,5 +147,5 @@ def _pixels(problem: Normalisation, chunk: int) -> list[tuple[int, ...]]:
     if problem.size > 5:
         return [(2, 2, pair)]
     if problem.x.itemsize == 2:
-        return [(2, 4, 2), (4, 4, 2)] if chunk > 1 else [(4, 4, 1), (6, 4, 1)]
+        return [(2, 4, 2)] if chunk > 1 else [(4, 4, 1)]
     return [(4, 4, 1), (4, 4, 2) if chunk > 1 else (6, 3, 1)]

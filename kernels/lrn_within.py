@@ -1,0 +1,87 @@
+"""Forward LRN within a channel, where a plain tile is slow on a GPU. `alpha` comes divided by the window's size."""
+
+from typing import Any, TypeAlias
+
+from .borders import sums_along_rows, sums_down_planes
+from .damping import damping
+from .indexing import locate, unravel
+from .memory import load, load_flat, store, store_flat
+from .packs import Static, inlined
+from .shapes import crop, filled, plus_layers, sheared, stacked, window_sums
+from .tiles import Axis, Tile
+
+Pointer: TypeAlias = Any
+Scalars: TypeAlias = tuple[Any, ...]
+Reach: TypeAlias = tuple[int, int]
+
+
+@inlined
+def _in_row(place: Scalars, row: int) -> Scalars:
+    offset, axes = place
+    _, height, stride = axes[0]
+    return offset, ((row, height, stride),) + axes[1:]  # noqa: RUF005 (Numba cannot unpack into a tuple)
+
+
+def walking(shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, has_scale: bool) -> Any:
+    """A work-item takes `steps` tiles in turn down a plane, and keeps the rows that they share in registers."""
+    (before, after), rows, damped = reaches[0], shape.shape[0], damping(is_three_quarters)
+    beside, unchanged = ((0, 0), *reaches[1:]), ((0, 0),) * (len(reaches) - 1)
+    other_axes = shape.widened(beside).axes[1:]
+    head, band = (Static(shape._replace(axes=(Axis(n, roams=True), *other_axes))) for n in (before + after, rows))
+    tile, sideways, downwards = map(Static, (shape, beside, (reaches[0], *unchanged)))
+    not_above, ready, waiting = (Static((cut, *unchanged)) for cut in ((before, 0), (0, after), (rows, 0)))
+
+    def body(item: int, x: Pointer, y: Pointer, scale: Pointer, grid: Scalars, steps: int, p: Scalars) -> None:
+        alpha, beta, k = p
+        place = locate(tile, item, grid)
+        position, height, _ = place[1][0]
+        row = position * steps
+        stop = min(row + steps * rows, height)
+        first = load(head, x, _in_row(place, row - before))
+        kept_sums, kept = window_sums(first * first, sideways), crop(crop(first, sideways), not_above)
+        while row < stop:
+            more = load(band, x, _in_row(place, row + after))
+            sums, values = stacked(kept_sums, window_sums(more * more, sideways)), stacked(kept, crop(more, sideways))
+            scales = window_sums(sums, downwards) * alpha + k
+            store(tile, y, _in_row(place, row), damped(crop(values, ready), scales, beta))
+            if has_scale:
+                store(tile, scale, _in_row(place, row), scales)
+            kept_sums, kept, row = crop(sums, waiting), crop(values, waiting), row + rows
+
+    return body
+
+
+def flat(shape: Tile, reach: Reach, skew: int, wave: int, is_three_quarters: bool, has_scale: bool) -> Any:
+    """For odd rows. A pack runs on across the ends of rows and planes, so that every access is wide and aligned.
+
+    A row is `skew` longer than a multiple of the tile's chunk. With its halo, a pack may hold only one row's end.
+    """
+    (before, after), lanes, damped = reach, shape.size, damping(is_three_quarters)
+    starts, columns = [row * skew - before for row in range(-before, after + 1)], before + lanes + after
+    around, height = Axis(lanes, -min(starts), max(starts) + before + after, roams=True), len(starts)
+    spans = Static(tuple(range(around.before + start, around.before + start + columns) for start in starts))
+    tile, wide, one_row = map(Static, (shape, shape._replace(axes=(Axis(height), around)), Tile((Axis(columns),))))
+    window, middle, margin = Static(reach), Static((reach, reach)), around.length + shape.chunk
+
+    def body(
+        item: int, x: Pointer, y: Pointer, scale: Pointer, size: int, planes: Scalars, lines: Scalars, p: Scalars
+    ) -> None:
+        (alpha, beta, k), plane, width = p, planes[0], lines[0]
+        start, pitch = item * lanes, width - skew
+        _, pixel = unravel(start + plane - before, (planes,))
+        _, column = unravel(pixel, (lines,))
+        leading = pixel - (item & (wave - 1)) * lanes  # so that all of a wave takes the same branch
+        if before * width + margin <= leading <= plane - after * width - margin - wave * lanes:
+            # All lies in one plane. Constant bounds that say so leave no test in the code.
+            inside = (start - before * pitch - margin, ((0, height, pitch), (margin, 3 * margin)))
+            values = sheared(load(wide, x, inside), spans)
+            own, sums = crop(values, middle), plus_layers(filled(one_row, x, -0.0), values * values)
+        else:
+            values = sheared(load_flat(wide, x, (start - before * pitch, pitch, size)), spans)
+            own, sums = crop(values, middle), sums_down_planes(values * values, window, plane - pixel, width, plane)
+        scales = sums_along_rows(sums, window, min(width - column, columns)) * alpha + k
+        store_flat(tile, y, (start, 0, size), damped(own, scales, beta))
+        if has_scale:
+            store_flat(tile, scale, (start, 0, size), scales)
+
+    return body
