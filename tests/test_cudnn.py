@@ -11,11 +11,13 @@ from vendor_problems import check_each
 
 import pyhipdnn
 from pyhipdnn import reference
-from pyhipdnn._devices import cpu
+from pyhipdnn._devices import Traits, cpu
 from pyhipdnn._engines import engines
-from pyhipdnn._engines.vendor import CuDNN, cudnn_api
-from pyhipdnn._engines.vendor.base import Fusion, Geometry, Packed
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.vendor import CuDNN, cudnn_api, estimates
+from pyhipdnn._engines.vendor.base import Fusion, Geometry, Method, Packed
 from pyhipdnn._engines.vendor.cudnn_engines import EngineNotes
+from pyhipdnn._engines.vendor.cudnn_paces import pace
 from pyhipdnn._errors import Declined, Unavailable
 from pyhipdnn._problems import Activation, Problem
 from pyhipdnn._verification.case import Case
@@ -104,10 +106,12 @@ def test_engines_that_only_spread_nan_keep_the_ordinary_bound(gpu, cudnn, text, 
     assert result.ok, result.message
 
 
-def notes_of(direction, number, *names, dtype="float16", filters=(64, 64, 3, 3), groups=1, fusion=None):
+def notes_of(direction, number, *names, dtype="float16", filters=(64, 64, 3, 3), groups=1, fusion=None, knobs=()):
     packed = Packed(dtype, filters)
     geometry = Geometry(direction, packed, packed, packed, (0, 0), (1, 1), (1, 1), groups, False, False)
-    return EngineNotes(geometry, fusion, number, [cudnn_api.CONSTANTS[f"NUMERICAL_NOTE_{name}"] for name in names])
+    return EngineNotes(
+        geometry, fusion, number, [cudnn_api.CONSTANTS[f"NUMERICAL_NOTE_{name}"] for name in names], dict(knobs)
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,6 +120,7 @@ def notes_of(direction, number, *names, dtype="float16", filters=(64, 64, 3, 3),
         notes_of("forward", 62, "TENSOR_CORE", dtype="float32"),
         notes_of("forward", 63, "TENSOR_CORE", "REDUCED_PRECISION_REDUCTION"),
         notes_of("weight", 61),
+        notes_of("weight", 17, dtype="float32", filters=(64, 48, 5, 5)),
     ],
 )
 def test_an_inexact_engine_is_left_out(notes):
@@ -129,10 +134,48 @@ def test_a_matrix_product_that_may_split_its_sum_is_left_out():
         notes_of("forward", 58).fields(384)
 
 
-def test_an_engine_made_for_depthwise_filters_goes_before_the_others():
-    made, general = (notes_of("forward", number, filters=(64, 1, 3, 3), groups=64) for number in (57, 28))
-    assert made.handicap(general) < general.handicap(general)
-    assert notes_of("forward", 28).handicap(general) == 1
+def test_the_winograd_engine_without_a_note_counts_as_a_transform():
+    assert notes_of("weight", 17, dtype="float32").fields()["transforms"]
+
+
+def favourite(text, *engines):
+    """The place, in cuDNN's list of `engines`, of the one with the lowest estimate on an H200."""
+    problem, traits = (
+        Problem.parse(text),
+        Traits("cuda", "sm_90", "", 132, 32, 1024, 2**31, 16, 60 << 20, 4.2e12, 33e12, 1.5e-6),
+    )
+    tensors = (Packed(t.dtype, t.shape) for t in (problem.image, problem.filters, problem.response))
+    geometry = Geometry(problem.direction, *tensors, (0, 0), problem.stride, (1, 1), problem.groups, False, False)
+    methods = [
+        Method(
+            Candidate(engine="cudnn", name=str(place), estimate=0, prepare=None),
+            pace(EngineNotes(geometry, None, number, [], knobs), leads=place == 0, is_fallback=False),
+        )
+        for place, (number, knobs) in enumerate(engines)
+    ]
+    return int(min(estimates.timed(methods, geometry, traits), key=lambda candidate: candidate.estimate).name)
+
+
+LARGE_TILE, SMALL_TILE = (70, {2: 4, 18: 0}), (70, {2: 12, 18: 0})
+
+
+@pytest.mark.parametrize(
+    ("text", "slower", "faster"),
+    [
+        ("conv x=f32:64x960x7x7 w=f32:160x960x1x1", LARGE_TILE, SMALL_TILE),
+        ("conv x=f32:128x256x56x56 w=f32:64x256x1x1", SMALL_TILE, LARGE_TILE),
+        ("conv x=f16:8x576x14x14 w=f16:576x1x3x3 groups=576 padding=1", (28, {}), (57, {})),
+        ("conv_backward_weight dy=f32:64x384x14x14 x=f32:64x64x14x14 w_shape=384,64,1,1", (67, {}), (20, {})),
+        ("conv_backward_weight dy=f32:128x2048x7x7 x=f32:128x512x7x7 w_shape=2048,512,1,1", (1, {}), (67, {})),
+    ],
+)
+def test_estimates_know_where_an_engine_is_slow(text, slower, faster):
+    assert favourite(text, slower, faster) == 1
+
+
+def test_an_unknown_engine_wins_only_where_cudnn_puts_it_first():
+    text = "conv x=f32:32x256x28x28 w=f32:256x256x3x3"
+    assert favourite(text, (99, {}), (28, {})) == favourite(text, (28, {}), (99, {})) == 0
 
 
 def test_losing_minus_infinity_is_a_departure_unless_relu_follows():
