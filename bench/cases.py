@@ -118,7 +118,7 @@ def gpu_cases() -> Iterator[Case]:
     ):
         operands = f"x={dtype}:64x{channels}x{side}x{side}{layout} w={dtype}:{channels}x1x{taps}x{taps}"
         yield _case("depthwise", f"conv {operands} groups={channels} padding={taps // 2}", ("vendor", "torch"))
-    for dtype, layout in (("float32", "first"), ("float16", "last"), ("bfloat16", "first")):
+    for dtype, layout in itertools.product(("float32", "float16", "bfloat16"), ("first", "last")):
         for problem in _convolutions(64, dtype, layout):
             yield Case(f"convolution, {dtype}, channels-{layout}", problem, ("tuned", "torch"))
     for batch in (64, 1):

@@ -20,6 +20,8 @@ import pyhipdnn
 from pyhipdnn._devices import Device, find_device
 
 SAMPLES, FEWEST_CALLS = 7, 4
+TURNS = {"gpu": 1, "cpu": 5}
+"""For each side of a case. A shared CPU changes speed from one second to the next, so the median of some counts."""
 Outcome = float | str | None
 """Seconds, what went wrong, or None if the side has no such operation."""
 Worker = tuple[str, list[int], Connection, BaseProcess]
@@ -98,10 +100,11 @@ def _work(connection: Connection, side: str, cases: list[Case], device_name: str
         _release(device)
     connection.send("ready")
     for case, outcome in zip(cases, checked, strict=True):
-        connection.recv()
-        outcome = _attempt(side, case, device, timed=True) if outcome == 0.0 else outcome
-        _release(device)
-        connection.send(outcome)
+        for _ in range(TURNS[device.kind]):
+            connection.recv()
+            timed = _attempt(side, case, device, timed=True) if outcome == 0.0 else outcome
+            _release(device)
+            connection.send(timed)
 
 
 def _breaks_torch_compile(case: Case) -> bool:
@@ -132,25 +135,30 @@ def measure(cases: Sequence[Case], device: Device, folder: Path) -> list[dict[st
         dict.fromkeys(case.sides, "it was not reached, or its process ended") for case in cases
     ]
     with contextlib.suppress(KeyboardInterrupt):  # what has been measured is still worth showing
-        _collect(workers, outcomes)
+        _collect(workers, outcomes, TURNS[device.kind])
     for *_, process in workers:
         process.kill()
         process.join()
     return outcomes
 
 
-def _collect(workers: list[Worker], outcomes: list[dict[str, Outcome]]) -> None:
+def _collect(workers: list[Worker], outcomes: list[dict[str, Outcome]], repeats: int) -> None:
     start = time.perf_counter()
     for side, _, connection, _ in workers:
         with contextlib.suppress(EOFError):
             connection.recv()
             print(f"{time.perf_counter() - start:4.0f} s  checked {side}", file=sys.stderr)
     # All sides of a case in a row, so that a drift of the machine meets them alike.
-    turns = sorted((index, number) for number, worker in enumerate(workers) for index in worker[1])
-    for done, (index, number) in enumerate(turns, 1):
+    turns = sorted(
+        (index, turn, n) for n, worker in enumerate(workers) for index in worker[1] for turn in range(repeats)
+    )
+    seen = defaultdict(list)
+    for done, (index, _, number) in enumerate(turns, 1):
         side, _, connection, _ = workers[number]
         with contextlib.suppress(EOFError, ConnectionError):
             connection.send("time")
-            outcomes[index][side] = connection.recv()
+            (found := seen[index, side]).append(connection.recv())
+            failures = [outcome for outcome in found if not isinstance(outcome, float)]
+            outcomes[index][side] = failures[0] if failures else statistics.median(found)
         if done % 100 == 0:
             print(f"{time.perf_counter() - start:4.0f} s  timed {done} of {len(turns)}", file=sys.stderr)
