@@ -1,9 +1,10 @@
-"""Judges the cost model on shapes that it was not fitted to. It reads a cost table, and needs no GPU.
+"""Judges the cost model on shapes that it was not fitted to. It reads cost tables, and needs no GPU.
 
-    python bench/cost_model.py [TABLE...]        (default: the shipped tables)
+    python bench/cost_model.py [TABLE...]        (default: the stored timings of networks that nothing was fitted to)
 
-Each problem in turn is given to a model that lacks every row of the same shape, whatever its batch size, dtype,
-layout or fused work. The regret is the measured time of the model's choice over that of the fastest candidate.
+Each problem in turn is given to a model that has the shipped rows of its architecture, except those of the same shape,
+whatever their batch size, dtype, layout or fused work. Where none are shipped, it has the table's own other rows.
+The regret is the measured time of the model's choice over that of the fastest candidate.
 """
 
 import statistics
@@ -21,6 +22,7 @@ from pyhipdnn._problems import Convolution, Problem
 
 MEAN_TARGET, WORST_TARGET = 1.05, 1.5
 NAMED_CASES = 5
+RESULTS = Path(__file__).with_name("results")
 
 
 class Regret(NamedTuple):
@@ -52,30 +54,29 @@ def regret(row: Row, problem: Problem, model: Model) -> Regret | None:
     return Regret(max(times.get(choice, usable[choice].estimate_us) / times[fastest], 1), problem, choice, fastest)
 
 
-def regrets(rows: Iterable[Row]) -> dict[str, list[Regret]]:
-    """For one device's rows: of the calibrated model, and of the engines' bare estimates."""
-    by_operator = defaultdict(list)
+def regrets(rows: Iterable[Row], known: Iterable[Row]) -> dict[str, list[Regret]]:
+    """For one device's rows: of the model that `known` rows calibrate, and of the engines' bare estimates."""
+    examples, calibrated, bare = defaultdict(list), [], []
+    for row in {row.problem: row for row in known}.values():
+        examples[row.operator].append((row, shape_of(Problem.parse(row.problem))))
     for row in {row.problem: row for row in rows}.values():
-        problem = Problem.parse(row.problem)
-        by_operator[problem.operator].append((row, problem, shape_of(problem)))
-    calibrated, bare = [], []
-    for cases in by_operator.values():
-        for row, problem, shape in cases:
-            held_out = Model(other for other, _, other_shape in cases if other_shape != shape)
-            calibrated.append(regret(row, problem, held_out))
-            bare.append(regret(row, problem, Model([])))
+        shape = shape_of(problem := Problem.parse(row.problem))
+        held_out = Model(other for other, other_shape in examples[row.operator] if other_shape != shape)
+        calibrated.append(regret(row, problem, held_out))
+        bare.append(regret(row, problem, Model([])))
     return {"calibrated model": list(filter(None, calibrated)), "bare estimates": list(filter(None, bare))}
 
 
 def report(tables: Sequence[Path] = ()) -> bool:
     """Prints the figures for each device in the tables, and tells whether the calibrated model met both targets."""
     by_device = defaultdict(list)
-    for path in tables or sorted(SHIPPED.glob("*.jsonl")):
+    for path in tables or sorted(RESULTS.glob("*_unseen.jsonl")):
         for row in Table(Path(path)).rows():
             by_device[row.device].append(row)
     verdicts = []
     for device, rows in by_device.items():
-        for label, found in regrets(rows).items():
+        shipped = Table(SHIPPED / f"{rows[0].arch}.jsonl").rows()
+        for label, found in regrets(rows, shipped or rows).items():
             if found:
                 is_met = _print_figures(f"{label} on {device}", found)
                 verdicts += [is_met] if label == "calibrated model" else []

@@ -81,10 +81,33 @@ def mobilenet_v3() -> Iterator[Layer]:
         yield from (Layer(narrow, side, wide, 1), Layer(wide, side, wide, taps, stride, wide))
 
 
+def darknet53() -> Iterator[Layer]:
+    for width, side in _stages(64, 128, 256, 512, side=104):
+        yield from (Layer(2 * width, side, width, 1), Layer(width, side, 2 * width, 3))
+
+
+def xception() -> Iterator[Layer]:
+    for width, side, wider in ((128, 74, 256), (256, 37, 728), (728, 19, 1024), (1536, 10, 2048)):
+        yield from (Layer(width, side, width, 3, 1, width), Layer(width, side, wider, 1))
+
+
+def regnet_y() -> Iterator[Layer]:
+    for width, side in ((144, 28), (320, 14), (784, 7)):
+        yield from (Layer(width, side, width, 3, 1, width // 16), Layer(width, side, width, 1))
+
+
+def wide_resnet() -> Iterator[Layer]:
+    yield from (Layer(160, 32, 160, 3), Layer(160, 32, 320, 3, 2), Layer(320, 16, 320, 3), Layer(640, 8, 640, 3))
+
+
 NETWORKS = {
-    "calibration": (resnet18, resnext50, densenet121, efficientnet_b0, convnext_tiny, unet, inception_v3),
-    "unseen": (yolov5s, squeezenet, mobilenet_v3),
+    "calibration": (
+        *(resnet18, resnext50, densenet121, efficientnet_b0, convnext_tiny),
+        *(unet, inception_v3, yolov5s, squeezenet, mobilenet_v3),
+    ),
+    "unseen": (darknet53, xception, regnet_y, wide_resnet),
 }
+"""Nothing in the model or the estimates was fitted to the unseen ones. Whoever does that must replace them."""
 SETTINGS_FOR_EACH_LAYER = 6
 
 

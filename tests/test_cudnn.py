@@ -1,5 +1,6 @@
 """The cuDNN engine on a real GPU, and with it the logic that it shares with MIOpen."""
 
+import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -171,6 +172,18 @@ LARGE_TILE, SMALL_TILE = (70, {2: 4, 18: 0}), (70, {2: 12, 18: 0})
 )
 def test_estimates_know_where_an_engine_is_slow(text, slower, faster):
     assert favourite(text, slower, faster) == 1
+
+
+@pytest.mark.parametrize("direction", ["forward", "data", "weight"])
+def test_every_engine_has_a_pace(direction):
+    layers = [((64, 64, 3, 3), 1), ((64, 3, 7, 7), 1), ((64, 62, 1, 1), 1), ((64, 1, 3, 3), 64), ((64, 4, 3, 3), 16)]
+    noted = [(), ("TENSOR_CORE",), ("FFT",)]
+    for number, (filters, groups), names, last, knobs in itertools.product(
+        range(80), layers, noted, (False, True), ({}, {0: 4, 2: 12, 5: 3, 18: 1})
+    ):
+        notes = notes_of(direction, number, *names, filters=filters, groups=groups, knobs=knobs)
+        notes = notes._replace(geometry=notes.geometry._replace(filters=Packed("float16", filters, last)))
+        assert pace(notes, leads=last, is_fallback=False).instructions > 0
 
 
 def test_an_unknown_engine_wins_only_where_cudnn_puts_it_first():

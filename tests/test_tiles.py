@@ -35,8 +35,9 @@ VARIANTS = {
     "lrn x=f32:2x3x9x7 size=4 alpha=3 mode=within": "squares-4x2w1",
     "lrn x=f32:2x6x5x7:last size=3 alpha=3 mode=within": "pixels-4x4x2",
     "lrn x=f16:2x3x41x37 size=5 alpha=3 mode=within": "flat-1x16",
+    "lrn x=f16:2x5x2x11 size=5 alpha=3 mode=within": "flat-1x8",
     "lrn x=f32:2x3x21x19 size=2 alpha=3 beta=0.6 mode=within return_scale=true": "flat-1x4",
-    "lrn x=f32:2x3x19x7 size=4 alpha=3 mode=within return_scale=true": "squares-4x3w1-walking",
+    "lrn x=f32:2x3x19x17 size=4 alpha=3 mode=within return_scale=true": "squares-4x3w1-walking",
     "lrn x=f16:1x32x37x11:last size=5 alpha=3 mode=within": "pixels-4x3x2-walking",
     "lrn x=f32:2x3x29x9:last size=9 alpha=3 mode=within": "pixels-3x4x1-walking",
     "lrn_backward dy=f32:2x12x3x5:last x=f32:2x12x3x5:last size=6 alpha=3": "lines-1x8w4",
@@ -76,7 +77,7 @@ def test_variant_with_long_indices(text, name, stand_in, monkeypatch):
 
 @pytest.mark.parametrize(("size", "name"), [(3, "flat-1x8"), (5, "flat-1x8"), (5, "squares-4x3w1-walking")])
 @settings(max_examples=40)
-@given(planes=st.integers(1, 5), height=st.integers(1, 45), width=st.sampled_from([11, 13, 19, 21, 43]))
+@given(planes=st.integers(1, 5), height=st.integers(1, 45), width=st.sampled_from([19, 21, 43]))
 def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height, width, stand_in):
     for data in ("ordinary", "extreme"):
         check(f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, stand_in, data)

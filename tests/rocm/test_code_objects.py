@@ -18,7 +18,6 @@ from pyhipdnn.kernels.launch import MAX_BLOCK
 from pyhipdnn.kernels.tiles import Tile
 
 OPERATORS = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within")
-CPU_ONLY = {"batchnorm.planes"}
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
@@ -52,9 +51,13 @@ def test_no_kernel_divides_signed_integers(module):
     assert [f.lineno for f in compiled if any(isinstance(n, ast.FloorDiv | ast.Mod) for n in ast.walk(f))] == []
 
 
-def test_every_family_compiles(compiled, arch):
+def test_every_family_compiles(compiled, arch, dtype):
     factories = {f"{module}.{f.name}" for module in OPERATORS for f in functions(module) if f.name[0] != "_"}
-    assert {launch.factory for launch, _ in compiled} == factories - CPU_ONLY
+    unused = {
+        "batchnorm.planes",
+        *["lrn_within.flat", "lrn_within.walking"] * (dtype == "float64"),
+    }  # for CPUs, and for narrower dtypes
+    assert {launch.factory for launch, _ in compiled} == factories - unused
     for launch, code in compiled:
         described = metadata(code.binary)
         assert described[".name"] == code.symbol

@@ -14,7 +14,7 @@ from pyhipdnn._problems import Conv, ConvBackwardData, Convolution, Tensor
 from pyhipdnn.kernels.launch import Divisor, Launch
 
 T = TypeVar("T")
-_GPU_SLOWDOWN = {"forward": 2, "data": 2.5, "weight": 5}
+_GPU_SLOWDOWN = {"forward": 4, "data": 4, "weight": 7}
 
 
 def _three_axes(values: Sequence[T], filler: T) -> tuple[T, ...]:

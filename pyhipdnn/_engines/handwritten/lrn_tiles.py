@@ -70,12 +70,12 @@ def tiles(problem: Normalisation, layout: Layout, traits: Traits) -> list[Tile]:
 
 def walks(problem: Normalisation, layout: Layout, traits: Traits) -> list[tuple[Tile, int]]:
     """Tiles for going down a plane, each with the most steps that one work-item takes. They pay for wide windows."""
-    if not (traits.is_gpu and _is_forward_within(problem) and problem.size > 3):
+    if not (traits.is_gpu and _is_forward_within(problem) and problem.size > 3 and problem.x.itemsize <= 4):
         return []
     chunk, is_16_bit = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1]), problem.x.itemsize == 2
     if layout.name == "squares":
-        return [(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 else []
-    if chunk == 1 or problem.x.itemsize == 8:
+        return [(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 and layout.shape[-1] > 16 else []
+    if chunk == 1:
         return [(_pixel_tile(problem, layout, 1, (3, 4, 1)), 8 if is_16_bit else 4)]
     return [(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
 
@@ -135,7 +135,7 @@ def _lines(problem: Normalisation, channels: int, chunk: int, wave: int) -> list
 
 
 def _squares(problem: Normalisation, chunk: int) -> list[tuple[int, ...]]:
-    if isinstance(problem, LRNBackward):
+    if isinstance(problem, LRNBackward) or (problem.x.itemsize == 8 and problem.size > 5):
         return [(2, min(chunk, 2))]
     return [(2, chunk), (4, chunk)] if chunk > 2 else [(4, 2), (7, 2)]
 
@@ -144,6 +144,8 @@ def _pixels(problem: Normalisation, chunk: int) -> list[tuple[int, ...]]:
     pair = min(chunk, 2)
     if isinstance(problem, LRNBackward):
         return [(1, 2, 1)]
+    if problem.x.itemsize == 8:
+        return [(2, 2, 1)]
     if problem.size > 5:
         return [(2, 2, pair)]
     if problem.x.itemsize == 2:
