@@ -179,6 +179,7 @@ class Access:
         if not self.has_shortcut:
             return each(self._transfer_inside)()
         ends = self.pieces[0][0], sum(self.pieces[-1]) - 1
+        # Lines ascend along every axis, so these are two opposite corners.
         all_inside = self.builder.and_(self._holds(lines[0], ends[0]), self._holds(lines[-1], ends[1]))
         return guarded(self.builder, all_inside, each(self._transfer), each(self._transfer_inside))
 

@@ -61,7 +61,8 @@ def flat(shape: Tile, reach: Reach, skew: int, wave: int, is_three_quarters: boo
     around, height = Axis(lanes, -min(starts), max(starts) + before + after, roams=True), len(starts)
     spans = Static(tuple(range(around.before + start, around.before + start + columns) for start in starts))
     tile, wide, one_row = map(Static, (shape, shape._replace(axes=(Axis(height), around)), Tile((Axis(columns),))))
-    window, middle, margin = Static(reach), Static((reach, reach)), around.length + shape.chunk
+    window, middle = Static(reach), Static((reach, reach))
+    margin = around.length + shape.chunk  # no access reaches this far to either side of a row's pack
 
     def body(
         item: int, x: Pointer, y: Pointer, scale: Pointer, size: int, planes: Scalars, lines: Scalars, p: Scalars
@@ -72,7 +73,7 @@ def flat(shape: Tile, reach: Reach, skew: int, wave: int, is_three_quarters: boo
         _, column = unravel(pixel, (lines,))
         leading = pixel - (item & (wave - 1)) * lanes  # so that all of a wave takes the same branch
         if before * width + margin <= leading <= plane - after * width - margin - wave * lanes:
-            # All lies in one plane. Constant bounds that say so leave no test in the code.
+            # The wave's rows lie in one plane, margins and all. Constant bounds that say so leave no test in the code.
             inside = (start - before * pitch - margin, ((0, height, pitch), (margin, 3 * margin)))
             values = sheared(load(wide, x, inside), spans)
             own, sums = crop(values, middle), plus_layers(filled(one_row, x, -0.0), values * values)

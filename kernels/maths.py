@@ -83,7 +83,7 @@ def _exp2(x: Row, correction: Row | None = None) -> Row:
     fraction = fraction + correction if correction else fraction
     if x.is_double:
         return scaled(fraction.polynomial([_LN2**n / math.factorial(n) for n in range(14)]))
-    return scaled(fraction.polynomial([1, *_fitted(_exp2_slope, -0.5, 0.5, 4 if x.rough else 6)]))
+    return scaled(fraction.polynomial([1, *_fitted(_exp2_slope, -0.5, 0.5, 5 if x.rough else 6)]))
 
 
 def _exp(x: Row) -> Row:

@@ -189,6 +189,8 @@ def test_every_engine_has_a_pace(direction):
 def test_an_unknown_engine_wins_only_where_cudnn_puts_it_first():
     text = "conv x=f32:32x256x28x28 w=f32:256x256x3x3"
     assert favourite(text, (99, {}), (28, {})) == favourite(text, (28, {}), (99, {})) == 0
+    depthwise = "conv_backward_weight dy=f32:32x64x54x54 x=f32:32x64x56x56 w_shape=64,1,3,3 groups=64"
+    assert favourite(depthwise, (99, {}), (0, {})) == 0
 
 
 def test_losing_minus_infinity_is_a_departure_unless_relu_follows():

@@ -64,6 +64,13 @@ def test_scale_is_returned_and_used(device, dtype, layout, mode):
     check(device, local_response_norm_backward, dy, x, **options, scale=laid_out(2 * scale, layout))
 
 
+def test_16_bit_gradients_that_cancel_keep_the_bound(device):
+    """They show the error of the power itself, which the rounding to 16 bits otherwise hides."""
+    x = np.array([[0.0164947509765625, 0.99951171875, 0.0276947021484375]], np.float16)
+    dy = np.array([[2.9609375, 179.625, 0]], np.float16)
+    check(device, local_response_norm_backward, dy, x, 3, alpha=3, beta=1, every=True)
+
+
 def test_operands_in_different_layouts(device):
     x, dy, out = (random((2, 9, 4, 5), layout=name, seed=n) for n, name in enumerate(["last", "first", "sliced"]))
     check(device, local_response_norm, x, 5, **STRONG, out=out)

@@ -1,6 +1,7 @@
 """The tiled kernels. The GPU's tiles run on the CPU target here, so their index arithmetic is checked without a GPU."""
 
 import dataclasses
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._verification.case import Case
 from pyhipdnn.kernels import launch
+from pyhipdnn.kernels.targets.cpu import CPUHardware
 
 PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
 DEPTHWISE = "bias=f32:8 groups=8 padding=1:1,1:0"
@@ -36,6 +38,7 @@ VARIANTS = {
     "lrn x=f32:2x6x5x7:last size=3 alpha=3 mode=within": "pixels-4x4x2",
     "lrn x=f16:2x3x41x37 size=5 alpha=3 mode=within": "flat-1x16",
     "lrn x=f16:2x5x2x11 size=5 alpha=3 mode=within": "flat-1x8",
+    "lrn x=f16:1x3x32x7 size=5 alpha=3 mode=within": "flat-1x4",
     "lrn x=f32:2x3x21x19 size=2 alpha=3 beta=0.6 mode=within return_scale=true": "flat-1x4",
     "lrn x=f32:2x3x19x17 size=4 alpha=3 mode=within return_scale=true": "squares-4x3w1-walking",
     "lrn x=f16:1x32x37x11:last size=5 alpha=3 mode=within": "pixels-4x3x2-walking",
@@ -50,9 +53,15 @@ VARIANTS = {
 
 @pytest.fixture(scope="module")
 def stand_in():
-    """Chooses kernels as a GPU does, and compiles and runs them as the CPU does."""
+    """Chooses kernels and accesses memory as a GPU does, and runs on the CPU."""
     device, chooser = CPU(), AbsentGPU("sm_90")
-    chooser.load = lambda planned: device.load(dataclasses.replace(planned, seconds=0))
+    device.traits = dataclasses.replace(device.traits, arch=f"{device.traits.arch},unmasked")  # a cache key of its own
+
+    def load(planned):
+        with mock.patch.object(CPUHardware, "has_masked_accesses", False):
+            return device.load(dataclasses.replace(planned, seconds=0))
+
+    chooser.load = load
     return device, chooser
 
 
@@ -83,8 +92,8 @@ def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height
         check(f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, stand_in, data)
 
 
-def test_the_cpu_takes_long_planes_one_at_a_time(stand_in):
-    cpu = stand_in[0]
+def test_the_cpu_takes_long_planes_one_at_a_time():
+    cpu = CPU()
     check(
         f"batchnorm x=f16:3x5x9x11 {PARAMETERS.format(5)} residual=f16:3x5x9x11",
         f"planes-{cpu.traits.vector_bytes // 2}",
