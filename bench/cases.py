@@ -118,11 +118,11 @@ def gpu_cases() -> Iterator[Case]:
     ):
         operands = f"x={dtype}:64x{channels}x{side}x{side}{layout} w={dtype}:{channels}x1x{taps}x{taps}"
         yield _case("depthwise", f"conv {operands} groups={channels} padding={taps // 2}", ("vendor", "torch"))
+    for batch in (64, 1):
+        yield Case("residual blocks", Blocks(batch), ("tuned", "torch", "torch.compile"))
     for dtype, layout in itertools.product(("float32", "float16", "bfloat16"), ("first", "last")):
         for problem in _convolutions(64, dtype, layout):
             yield Case(f"convolution, {dtype}, channels-{layout}", problem, ("tuned", "torch"))
-    for batch in (64, 1):
-        yield Case("residual blocks", Blocks(batch), ("tuned", "torch", "torch.compile"))
 
 
 def cpu_cases() -> Iterator[Case]:
