@@ -9,8 +9,10 @@ import itertools
 import json
 import os
 import re
+import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import cases
@@ -19,6 +21,7 @@ import overheads
 import workers
 from targets import Row, Verdict, share, verdicts
 
+from pyhipdnn import Problem
 from pyhipdnn._devices import Device, find_device
 
 _PACKAGES = re.compile(r"torch|triton|numba.*|numpy|cupy.*|nvidia-cudnn.*|onnxruntime")
@@ -35,6 +38,18 @@ def _rows(chosen: list[cases.Case], device: Device, folder: Path) -> list[Row]:
         }
         for case, outcomes in zip(chosen, workers.measure(chosen, device, folder), strict=True)
     ]
+
+
+def hold_copies_to_their_rate(rows: list[Row]) -> None:
+    """A copy of some sizes takes a slow path, which would flatter all. None may count as slower than a smaller one."""
+    by_bytes, best = defaultdict(list), 0.0
+    for row in rows:
+        if row["share"] and "copy" in row["us"]:
+            by_bytes[Problem.parse(row["work"]).nbytes].append(row["us"])
+    for nbytes, members in sorted(by_bytes.items()):
+        best = max(best, nbytes / statistics.median(us["copy"] for us in members))
+        for us in members:
+            us["copy"] = round(nbytes / best, 2)
 
 
 def _print_tables(rows: list[Row], vendor: str) -> None:
@@ -74,6 +89,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PYHIPDNN_CACHE_DIR"] = str(cache := Path(folder, "untuned"))
         rows = _rows(chosen, device, Path(folder))
+        hold_copies_to_their_rate(rows)
         print(device.traits.name)
         _print_tables(rows, vendor)
         found = list(verdicts(rows))

@@ -20,6 +20,7 @@ from pyhipdnn._problems.tensor import Tensor, numpy_dtype
 from pyhipdnn.kernels.launch import Kernel, Launch
 
 _SECONDS_WORTH_A_THREAD = 100e-6
+_PARTS_PER_THREAD = 8
 _NO_STREAM = SimpleNamespace(ptr=0)
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 
@@ -66,7 +67,7 @@ class CPU(Device):
         constants = struct.pack("".join(scalar.dtype.char for scalar in scalars), *scalars)
         pack = struct.Struct(f"{len(launch.pointers)}Q").pack
         units = self.traits.units
-        parts = min(units, items, int(launch.seconds * units / _SECONDS_WORTH_A_THREAD))
+        parts = min(_PARTS_PER_THREAD * units, items, int(launch.seconds * units / _SECONDS_WORTH_A_THREAD))
 
         def run_here(pointers: Sequence[int], workspace: int, stream: Stream) -> None:
             entry(0, items, pack(*pointers) + constants)
@@ -75,7 +76,7 @@ class CPU(Device):
             arguments = pack(*pointers) + constants
             threads.split(lambda first, stop: entry(first, stop, arguments), items, parts)
 
-        return run_on_threads if parts > 1 else run_here
+        return run_on_threads if min(parts, units) > 1 else run_here
 
     def selected(self) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()

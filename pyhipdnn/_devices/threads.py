@@ -1,7 +1,9 @@
 """The thread pool that all CPU work shares."""
 
+import contextlib
 import functools
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -24,25 +26,30 @@ if hasattr(os, "register_at_fork"):
 
 
 def split(work: Callable[[int, int], object], count: int, parts: int) -> None:
-    """Run `work(first, stop)` over `parts` even ranges of `count` items, and return once none is running."""
-    ranges = [(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
-    queued: list[Future[object]] = []
+    """Run `work(first, stop)` over `parts` even ranges of `count` items, and return once none is running.
+
+    Each thread takes the next range when it is free, so one that wakes late or shares its core does less.
+    """
+    ranges = deque((count * part // parts, count * (part + 1) // parts) for part in range(parts))
+
+    def take_ranges() -> None:
+        while True:
+            try:
+                taken = ranges.popleft()
+            except IndexError:
+                return
+            work(*taken)
+
+    helpers: list[Future[None]] = []
     try:
-        try:
-            for other in ranges[1:]:
-                queued.append(_pool().submit(work, *other))
-        except RuntimeError:  # the interpreter is shutting down, so the rest runs here
-            pass
-        for own in (ranges[0], *ranges[1 + len(queued) :]):
-            work(*own)
-        # Taking back what has not started keeps a busy pool from stalling its callers.
-        for future, other in zip(queued, ranges[1:], strict=False):
-            if future.cancel():
-                work(*other)
-            else:
-                future.result()
+        with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, so all runs here
+            for _ in range(min(parts, thread_count()) - 1):
+                helpers.append(_pool().submit(take_ranges))
+        take_ranges()
     finally:
-        # Even after Ctrl-C, no thread may still be writing once the caller frees its arrays.
-        for future in queued:
-            if not future.cancel():
-                future.exception()
+        # Even after Ctrl-C, no thread may still be writing once the caller frees its arrays. A helper that has not
+        # started is not waited for, so a busy pool does not stall its callers.
+        ranges.clear()
+        errors = [helper.exception() for helper in helpers if not helper.cancel()]
+    for error in filter(None, errors):
+        raise error
