@@ -15,6 +15,7 @@ from pyhipdnn.kernels.launch import Divisor, Launch
 
 T = TypeVar("T")
 _GPU_SLOWDOWN = {"forward": 4, "data": 4, "weight": 7}
+"""Its loads wait for each other, and hardly coalesce."""
 
 
 def _three_axes(values: Sequence[T], filler: T) -> tuple[T, ...]:
@@ -54,9 +55,8 @@ def direct(problem: Convolution, device: Device) -> Candidate:
     pointers = tuple(arguments.memory(tensor, out) for tensor in tensors)
     scalars = (axes, shapes, (view(first), view(second), *middle, view(out)), geometry, *rest)
     taps = 1 if problem.direction == "weight" else math.prod(problem.filters.shape[2:])
-    work = Work(problem.nbytes, out.itemsize, 0, 200 + 40 * taps + 16 * problem.flops / out.size)
-    if device.traits.is_gpu:  # its loads wait for each other, and hardly coalesce
-        work = work._replace(other_operations=work.other_operations * _GPU_SLOWDOWN[problem.direction])
+    slowdown = _GPU_SLOWDOWN[problem.direction] if device.traits.is_gpu else 1
+    work = Work(problem.nbytes, out.itemsize, 0, (200 + 40 * taps + 16 * problem.flops / out.size) * slowdown)
     candidate = offer("direct", Launch(factory, options, pointers, scalars, out.size), work, device)
     if isinstance(problem, ConvBackwardData):
         chain, slots = Chain(), operand_slots(problem)

@@ -66,10 +66,14 @@ def _pointers(problem: Normalisation) -> tuple[Memory, ...]:
     return tuple(arguments.memory(tensor, Tensor.dense(problem.x.compute_dtype, ())) for tensor in problem.operands)
 
 
+def _shared_options(problem: Normalisation) -> tuple[bool, bool]:
+    """`is_three_quarters` and `has_scale`, with which every tiled kernel's options end."""
+    return problem.beta == 0.75, problem.scale is not None
+
+
 def tiled(problem: Normalisation, device: Device, layout: Layout, tile: Tile) -> Candidate:
-    is_backward, is_three_quarters = isinstance(problem, LRNBackward), problem.beta == 0.75
-    is_whole = holds_every_channel(problem, tile, layout)
-    options = (tile, layout.reaches, is_whole, is_three_quarters, problem.scale is not None)
+    is_backward, is_whole = isinstance(problem, LRNBackward), holds_every_channel(problem, tile, layout)
+    options = (tile, layout.reaches, is_whole, *_shared_options(problem))
     items, grid = tile.grid(layout.shape)
     factory = "lrn.backward" if is_backward else "lrn.forward"
     # Where rows are not aligned, a longer block has fewer ends that share a cache line with another block.
@@ -99,7 +103,7 @@ def walking(problem: Normalisation, device: Device, layout: Layout, tile: Tile, 
     steps = -(-height // (rows * strips))
     strip = tile._replace(axes=(Axis(rows * steps), *tile.axes[1:]))
     items, grid = strip.grid(layout.shape)
-    options = (tile, layout.reaches, problem.beta == 0.75, problem.scale is not None)
+    options = (tile, layout.reaches, *_shared_options(problem))
     scalars = (grid, steps, _parameters(problem))
     launch = Launch("lrn_within.walking", options, _pointers(problem), scalars, items)
 
@@ -112,7 +116,7 @@ def walking(problem: Normalisation, device: Device, layout: Layout, tile: Tile, 
 def flat(problem: Normalisation, device: Device, layout: Layout, tile: Tile) -> Candidate:
     x, (_, height, width) = problem.x, layout.shape
     skew = (width + tile.chunk // 2) % tile.chunk - tile.chunk // 2
-    options = (tile, problem.reach, skew, device.traits.wave, problem.beta == 0.75, problem.scale is not None)
+    options = (tile, problem.reach, skew, device.traits.wave, *_shared_options(problem))
     scalars = (x.size, Divisor(height * width), Divisor(width), _parameters(problem))
     launch = Launch("lrn_within.flat", options, _pointers(problem), scalars, -(-x.size // tile.size))
 
