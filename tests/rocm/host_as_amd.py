@@ -9,9 +9,9 @@ from pyhipdnn._errors import Unavailable
 
 
 class HostAsAMD(CPU):
-    def __init__(self, *, has_compiler=True, index=0):
+    def __init__(self, *, has_compiler=True, index=0, arch=None):
         super().__init__()
-        self.traits = dataclasses.replace(self.traits, target="hip", name="host as AMD")
+        self.traits = dataclasses.replace(self.traits, target="hip", name="host as AMD", arch=arch or self.traits.arch)
         self.has_compiler, self.index, self.current_stream = has_compiler, index, SimpleNamespace(ptr=0)
 
     def stream(self):

@@ -171,6 +171,13 @@ def test_only_a_search_runs_find_and_its_result_lasts(install, release, text):
     run_once(named(install(release), text)["first-implicitgemm137"], text)
 
 
+@pytest.mark.parametrize("deterministic", ["false", "true"])
+def test_a_search_measures_every_solution_whatever_the_database_holds(engine, deterministic):
+    measured = variable(engine, "measured_finds").value
+    engine.search(Problem.parse(f"conv x=f32:5x4x7x6 w=f32:5x4x3x3 deterministic={deterministic}"), AMD)
+    assert variable(engine, "measured_finds").value == measured + 2  # one for each layout
+
+
 def test_a_failed_search_restores_the_policy_and_keeps_the_heuristics(engine, monkeypatch):
     monkeypatch.setattr(variable(engine, "find_fails"), "value", 1)
     assert {candidate.name for candidate in engine.search(Problem.parse(CONV), AMD)} == named(engine, CONV).keys()

@@ -43,6 +43,19 @@ def test_it_has_solutions_for_every_convolution_of_the_suites(rocm, tmp_path, ar
     assert any(workspace for answer in answers.values() for workspace, _ in answer.values())
 
 
+def test_its_measurements_become_estimates_and_its_guesses_do_not(rocm, tmp_path):
+    text = "conv x=f32:8x64x28x28 w=f32:64x64x3x3 padding=1"
+    answers, log = ask(rocm, tmp_path, text, STAND_IN_ARCH="gfx942", MIOPEN_LOG_LEVEL=5)
+    gemm, naive = (answers[text][name][1] for name in ("first-gemm91", "first-direct85"))
+    assert naive > 30 * gemm  # MIOpen's guesses differ by a factor of 26
+
+    database = Path(re.search(r'"([^"]+\.ufdb\.txt)"', log)[1])
+    key = "64-28-28-3x3-64-28-28-8-1x1-1x1-1x1-0-NCHW-FP32-F"
+    database.write_text(f"{key}=GemmFwdRest:0.0625,1806336,miopenConvolutionFwdAlgoGEMM\n")
+    answers, _ = ask(rocm, tmp_path, text, STAND_IN_ARCH="gfx942")
+    assert answers[text]["first-gemm91"][1] == pytest.approx(62.5e-6)
+
+
 def test_every_other_call_passes_its_checks_and_reaches_the_kernel_build(rocm, tmp_path):
     texts = [
         *(text for text in vendor_problems.OTHERS if "mean=f16" not in text),

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <set>
 #include <vector>
@@ -22,9 +23,12 @@
 extern "C" {
 // For the tests to read.
 std::atomic<int> handles_made, descriptors_alive, stream_changes, finds, policy_in_find, policy_now = 1, math_type = -1;
+std::atomic<int> measured_finds, last_run_was_deterministic;
 void *stream_of_last_run;
 // For the tests to set.
 int find_fails;
+// Lists that replace the usual one, by whether the data is float32 and whether the channels are last. Id 0 ends each.
+miopenConvSolution_t given_solutions[2][2][8];
 }
 
 namespace {
@@ -73,7 +77,7 @@ struct Tensor : Counted {
 
 struct Convolution : Counted {
     Shape padding, stride, dilation;
-    int groups = 1, deterministic = 0, alternative_half = -1, math = -1;
+    int groups = 1, deterministic = 0, alternative_half = -1, math = -1, find_mode = 5;
 };
 struct Lrn : Counted {
     bool across;
@@ -88,6 +92,8 @@ struct Handle {
     void *stream = nullptr;
     int policy = 1;
     std::mutex busy;
+    // As in MIOpen, a solution stays as deterministic as it was when it first ran on this handle.
+    std::map<std::pair<std::vector<Shape>, uint64_t>, int> prepared;
 };
 
 Tensor &get(miopenTensorDescriptor_t d) { return *reinterpret_cast<Tensor *>(d); }
@@ -138,6 +144,8 @@ struct Problem {
 
     std::vector<miopenConvSolution_t> solutions() const {
         std::vector<miopenConvSolution_t> all;
+        for (auto *given = given_solutions[x.type == miopenFloat][x.last]; given->solution_id; given++) all.push_back(*given);
+        if (!all.empty()) return all;
         if (found_problems.count(key())) all.push_back({1, 0, 137, miopenConvolutionAlgoImplicitGEMM});
         if (!c.deterministic) all.push_back({10, workspace(), 107, miopenConvolutionAlgoImplicitGEMM});
         if (!x.last) all.push_back({20, workspace(), 84, miopenConvolutionAlgoWinograd});
@@ -151,13 +159,15 @@ struct Problem {
         REQUIRE(!"an applicable solution");
     }
 
-    void run(const void *a, const void *b, void *out) const {
+    void run(const void *a, const void *b, void *out, bool rounds_after_each_image) const {
         Tensor &result = direction == Forward ? y : direction == BackwardData ? x : w;
         std::vector<double> sums(result.size());
         long per_group = w.shape[0] / c.groups;
         Tensor one_filter;
         one_filter.shape = w.shape, one_filter.shape[0] = 1;
         y.each([&](const Index &iy) {
+            if (rounds_after_each_image && iy == Index{iy[0]})
+                w.each([&](const Index &iw) { w.set(out, iw, sums[w.offset(iw)]), sums[w.offset(iw)] = w.get(out, iw); });
             one_filter.each([&](Index iw) {
                 iw[0] = iy[1];
                 Index ix{iy[0], iy[1] / per_group * w.shape[1] + iw[1]};
@@ -180,17 +190,19 @@ struct Problem {
         REQUIRE(aligned(a) && aligned(b) && aligned(out) && bytes >= needed && !room == !bytes);
         if (room) std::memset(room, 0xff, bytes);
         math_type = c.math;
-        run(a, b, out);
+        last_run_was_deterministic = get(handle).prepared.try_emplace({key(), id}, c.deterministic).first->second;
+        run(a, b, out, id == 101 || id == 102);
         DONE;
     }
 
     miopenStatus_t find(miopenHandle_t handle, const void *a, const void *b, void *out, int *count, void *room, size_t bytes) const {
         finds++, policy_in_find = get(handle).policy;
         if (find_fails) return miopenStatusAllocFailed;
-        REQUIRE(bytes >= workspace());
+        REQUIRE(bytes >= workspace() && !c.deterministic);  // the record would lack the other solutions for all callers
+        measured_finds += c.find_mode == miopenConvolutionFindModeNormal;
         found_problems.insert(key());
         *count = 0;
-        return immediate(handle, a, b, out, room, bytes, 137);
+        return immediate(handle, a, b, out, room, bytes, solutions()[0].solution_id);
     }
 };
 
@@ -462,6 +474,7 @@ miopenStatus_t miopenBatchNormalizationForwardInference(HEAD, TD d, PARAMETERS, 
 miopenStatus_t miopenBatchNormForwardInferenceActivation(HEAD, VECTORS, PARAMETERS, double eps, AD f) { BATCH_NORM(&eps, f, d0, d1, d2, d3); }
 miopenStatus_t miopenBatchNormalizationForwardInferenceInvVariance(HEAD, VECTORS, PARAMETERS) { BATCH_NORM(nullptr, nullptr, d0, d1, d2, d3); }
 miopenStatus_t miopenBatchNormForwardInferenceActivationInvVariance(HEAD, VECTORS, PARAMETERS, AD f) { BATCH_NORM(nullptr, f, d0, d1, d2, d3); }
+miopenStatus_t miopenSetConvolutionFindMode(CD d, miopenConvolutionFindMode_t mode) { get(d).find_mode = mode; DONE; }
 miopenStatus_t miopenGetTuningPolicy(H handle, int *policy) { *policy = get(handle).policy; DONE; }
 miopenStatus_t miopenSetTuningPolicy(H handle, int policy) {
     REQUIRE(policy >= 1 && policy <= 5);
