@@ -28,3 +28,7 @@ def warn_once(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         warnings.warn(message, FallbackWarning, stacklevel=2)
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()}"

@@ -28,7 +28,7 @@ PUBLIC = {
 LAYERS = [
     "kernels reference",
     "_errors",
-    "_settings",
+    "_children _settings",
     "_problems",
     "_devices",
     "_arrays _engines",

@@ -11,13 +11,13 @@ import pytest
 from typer.testing import CliRunner
 
 import pyhipdnn
-from pyhipdnn import reference
+from pyhipdnn import _children, reference
 from pyhipdnn._cli import app
 from pyhipdnn._devices import cpu
 from pyhipdnn._planning.choice import survey
 from pyhipdnn._problems.activation_table import ACTIVATIONS
 from pyhipdnn._problems.base import OPERATORS
-from pyhipdnn._verification import pool, self_test
+from pyhipdnn._verification import self_test
 from pyhipdnn._verification.coverage import built_in_problems
 
 RELU = "v1 activation x=f32:3x7x11 activation=relu"
@@ -97,7 +97,7 @@ def test_crash_costs_only_its_own_check(device, plant):
 
 def test_hang_is_ended(plant, monkeypatch):
     plant("stuck")
-    monkeypatch.setattr(pool, "SILENT_SECONDS", 1.5)
+    monkeypatch.setattr(_children, "SILENT_SECONDS", 1.5)
     report = pyhipdnn.verify(RELU, device="cpu", engine="numba:stuck")
     assert {(r.status, r.message) for r in report.results} == {("crashed", "it gave no answer for 1.5 s")}
 

@@ -1,13 +1,12 @@
 """The checks of one problem, wherever they run."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from pyhipdnn._devices import Device
-from pyhipdnn._errors import Declined
+from pyhipdnn._errors import Declined, NotSupportedError
 from pyhipdnn._planning.choice import survey
 from pyhipdnn._problems import Activate, ActivateBackward, Problem
 from pyhipdnn._verification import own_function
@@ -55,6 +54,8 @@ def check_engines(job: Job, device: Device, announce: Callable[[Result], None]) 
                 yield case.check(candidate)
             except (Declined, MemoryError) as reason:
                 yield dataclasses.replace(pending, status="skipped", message=str(reason) or "out of memory")
+            except NotSupportedError as reason:  # from a named compiler, whose code was the very thing to check
+                yield dataclasses.replace(pending, message=str(reason))
 
 
 def check_function(job: Job, device: Device, function: Callable[..., Any]) -> Iterator[Result]:
@@ -67,9 +68,3 @@ def check_function(job: Job, device: Device, function: Callable[..., Any]) -> It
             yield Result(
                 problem=job.problem, engine=own_function.ENGINE, data=data, status="crashed", message=str(error)
             )
-
-
-def send(pipe: Any, message: Job | Result | None, **marks: object) -> None:
-    """One line between the pool and a worker. None ends a job."""
-    fields = {} if message is None else vars(message) | {"problem": str(message.problem)}
-    print(json.dumps(fields | marks, default=list), file=pipe, flush=True)

@@ -1,47 +1,44 @@
 """Shares jobs among worker processes, and replaces a worker that crashes or hangs."""
 
-import contextlib
 import dataclasses
-import json
+import functools
 import os
 import queue
 import random
-import signal
-import subprocess
 import sys
-import tempfile
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 
-from pyhipdnn._devices import Device, threads
+from pyhipdnn._children import Child, ChildEnded
+from pyhipdnn._devices import Device, cpu, gpu, threads
 from pyhipdnn._verification.case import room_needed
 from pyhipdnn._verification.expectations import THOROUGH
-from pyhipdnn._verification.jobs import Job, send
+from pyhipdnn._verification.jobs import Job, check_engines
 from pyhipdnn._verification.results import Result
 
-SILENT_SECONDS = 900.0
-"""A worker that says nothing for this long is taken to hang."""
 _MOST_WORKERS = 16
 _WORKER_BYTES = 1 << 30
 """A process with its compiler, or a GPU context with the vendor's library."""
+
+
+def _serve(place: str, connection: Connection) -> None:
+    """The worker's side. It answers a job with (result, whether it is only announced) pairs, and then with None."""
+    device = cpu() if place == "cpu" else gpu(int(place))
+    while True:
+        for result in check_engines(connection.recv(), device, lambda pending: connection.send((pending, True))):
+            connection.send((result, False))
+        device.trim()  # other workers may need the memory
+        connection.send(None)
 
 
 class Worker:
     """Starts its process on first use, and again after a crash."""
 
     def __init__(self, device: Device) -> None:
-        self._place = str(device.index) if device.kind == "gpu" else "cpu"
-        self._process: subprocess.Popen[str] | None = None
-        self._stopped = self._hung = False
-
-    def _start(self) -> subprocess.Popen[str]:
-        # A fresh interpreter: multiprocessing would run the caller's script again, and a fork loses the GPU.
-        command = [sys.executable, "-P", "-m", "pyhipdnn._verification.worker", self._place]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-        self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        self._hung, pipe = False, subprocess.PIPE
-        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log, text=True, env=environment)
+        place = str(device.index) if device.kind == "gpu" else "cpu"
+        self.child = Child(functools.partial(_serve, place), {"OPENBLAS_NUM_THREADS": "1"})
+        self._stopped = False
 
     def run(self, job: Job) -> list[Result]:
         results: list[Result] = []
@@ -54,52 +51,20 @@ class Worker:
 
     def _attempt(self, job: Job, results: list[Result]) -> Result | None:
         """Appends the job's results, and returns the one for a crash."""
-        process = self._process = self._process or self._start()
         pending = before_any = Result(problem=job.problem, engine=job.engine or "", status="crashed")
-        with contextlib.suppress(BrokenPipeError):
-            send(process.stdin, job)
-        while (line := self._read(process)).endswith("\n"):
-            if not (fields := json.loads(line)):
-                return None
-            is_pending = fields.pop("pending", False)
-            result = Result(**fields | {"problem": job.problem, "index": tuple(fields["index"])})
-            pending = result if is_pending else before_any
-            results += [] if is_pending else [result]
-        return dataclasses.replace(pending, message=self._cause_of_death(process))
-
-    def _read(self, process: subprocess.Popen[str]) -> str:
-        def give_up() -> None:
-            self._hung = True
-            process.kill()
-
-        assert process.stdout
-        watchdog = threading.Timer(SILENT_SECONDS, give_up)
-        watchdog.start()
-        line: str = process.stdout.readline()
-        watchdog.cancel()
-        return line
-
-    def _cause_of_death(self, process: subprocess.Popen[str]) -> str:
-        status = process.wait()
-        self._log.seek(0)
-        last_words = self._log.read().strip().splitlines()[-1:] if status > 0 else []
-        self.close()
-        if self._hung:
-            return f"it gave no answer for {SILENT_SECONDS:g} s"
-        ending = f"was ended by a signal ({signal.strsignal(-status)})" if status < 0 else "ended"
-        return ": ".join([f"its process {ending}", *last_words])
+        try:
+            self.child.send(job)
+            for result, is_pending in iter(self.child.receive, None):
+                pending = result if is_pending else before_any
+                results += [] if is_pending else [result]
+        except ChildEnded as ending:
+            return dataclasses.replace(pending, message=str(ending))
+        return None
 
     def stop(self) -> None:
         """From any thread."""
         self._stopped = True
-        if process := self._process:
-            process.kill()
-
-    def close(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with contextlib.suppress(BrokenPipeError), self._log, process:
-                process.kill()
+        self.child.kill()
 
 
 def _worker_count(jobs: Sequence[Job], device: Device) -> int:
@@ -137,5 +102,5 @@ def run_jobs(jobs: Sequence[Job], device: Device, advance: Callable[[], None]) -
                     worker.stop()
     finally:
         for worker in workers:
-            worker.close()
+            worker.child.close()
     return [result for job in jobs for result in found[job]]
