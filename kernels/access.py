@@ -202,10 +202,10 @@ class Access:
             stored = hardware().widen(self.builder, self.kind.storage, stored, lanes)
         return Row(self.builder, stored)
 
-    def _as_plain_bits(self, half: Value) -> Value:
-        """CUDA 13.0's ptxas stores a fresh float16's value as an integer, where its low byte was asked for."""
-        builder = self.builder
-        return builder.trunc(hardware().opaque(builder, builder.zext(builder.bitcast(half, I16), I64)), I16)
+    def _as_plain_bits(self, number: Value) -> Value:
+        """Asked for the low byte of a float that it has just computed, CUDA 13's ptxas stores its value instead."""
+        builder, bits = self.builder, ir.IntType(8 * self.kind.itemsize)
+        return builder.trunc(hardware().opaque(builder, builder.zext(builder.bitcast(number, bits), I64)), bits)
 
     def store(self, lines: Sequence[Line], rows: Sequence[Row]) -> None:
         values = []
@@ -216,7 +216,7 @@ class Access:
                 value = hardware().truncate_to_bfloat16(self.builder, value)
             elif self.kind.itemsize == 2:
                 value = hardware().narrow(self.builder, self.kind.storage, value)
-            if self.kind.itemsize == 2 and not self.kind.whole:
+            if not self.kind.whole:
                 value = self._as_plain_bits(value)
             values.append(self.builder.bitcast(value, self._stored_type(lanes)))
         self._transfer_all(lines, values)

@@ -41,3 +41,10 @@ def device(request):
 def gpu(request):
     """For what only a GPU has. Like `device`, it puts "gpu" in the test's id, so `-k gpu` selects it."""
     return present(request.param)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A cache folder that does not exist yet."""
+    monkeypatch.setenv("PYHIPDNN_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

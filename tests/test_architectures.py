@@ -11,6 +11,7 @@ from pyhipdnn._devices.architectures import AbsentGPU, gpu_traits, parse_arch
         pytest.param("gfx942", (304, 64, 2100, 1300, 8192, 4), 5.3, 81.7, 256, id="MI300X"),
         pytest.param("gfx90a", (104, 64, 1700, 1600, 4096, 8), 1.6, 22.6, 8, id="MI210"),
         pytest.param("gfx1100", (48, 32, 2500, 1250, 384, 6), 0.96, 30.7, 96, id="RX7900XTX"),
+        pytest.param("gfx1151", (20, 32, 2900, 1000, 256, 2), 0.256, 14.85, 32, id="Strix Halo"),
         pytest.param("sm_90", (132, 32, 1980, 2619, 5120, 50), 3.35, 66.9, 50, id="H100"),
     ],
 )
@@ -19,7 +20,7 @@ def test_traits_follow_from_what_the_driver_reports(arch, reported, terabytes, t
     units, wave, megahertz, memory_megahertz, bus_bits, l2_megabytes = reported
     properties = {
         "name": b"",
-        "integrated": False,
+        "integrated": arch == "gfx1151",
         "multiProcessorCount": units,
         "warpSize": wave,
         "clockRate": megahertz * 1000,

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from typer.testing import CliRunner
 from pyhipdnn import Problem
 from pyhipdnn._cli import app
 from pyhipdnn._cli.precompiling import selectable_kernels
-from pyhipdnn._devices import cpu
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compilers import CompilerProcess
 from pyhipdnn._devices.kernel_cache import Entry
@@ -26,12 +26,6 @@ from pyhipdnn._planning.choice import survey
 
 RELU = "activation x=f32:1024 activation=relu"
 needs_numba_cuda = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs numba-cuda")
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYHIPDNN_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def run(*arguments):
@@ -51,20 +45,46 @@ def test_a_bad_problem_is_refused_before_any_work(cache):
     assert not cache.exists()
 
 
+def test_an_unknown_architecture_gets_the_known_ones_and_nothing_is_written(cache):
+    result = run(RELU, "--arch", "gfx942,gfx999")
+    assert result.exit_code == 2
+    assert re.search("llvm does not know gfx999, only .*gfx1201.*gfx942", result.stderr)
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("clang", "llvm, numba-cuda, numba-hip"), ("numba-cuda", "AMD GPUs are llvm and numba-hip")]
+)
+@pytest.mark.parametrize("source", ["--compiler", "PYHIPDNN_COMPILER"])
+def test_a_wrong_compiler_gets_the_known_ones_and_nothing_is_written(cache, monkeypatch, source, name, words):
+    monkeypatch.setenv("PYHIPDNN_COMPILER", "llvm" if source == "--compiler" else name)
+    result = run(RELU, "--arch", "gfx942", *[source, name] * (source == "--compiler"))
+    assert result.exit_code == 2
+    assert all(part in result.stderr for part in (source, words))
+    assert not cache.exists()
+
+
 @pytest.mark.skipif(importlib.util.find_spec("numba.hip") is not None, reason="numba-hip is installed")
-def test_a_missing_compiler_is_named(cache):
-    result = run(RELU, "--arch", "gfx942")
+def test_a_named_compiler_neither_falls_back_nor_takes_anothers_code(cache):
+    assert run(RELU, "--arch", "gfx942", "--compiler", "llvm").exit_code == 0
+    result = run(RELU, "--arch", "gfx942", "--compiler", "numba-hip")
     assert result.exit_code == 3
     assert "numba-hip cannot compile" in result.stderr
 
 
-@needs_numba_cuda
-def test_it_fills_the_cache_once(cache):
-    kernels = set(selectable_kernels(Problem.parse(RELU), AbsentGPU("sm_90")))
-    assert run(RELU, "--arch", "sm_90").stdout.startswith(f"sm_90: {len(kernels)} kernels compiled, 0 already")
-    assert all(Entry(kernel, "cuda", "sm_90").read().binary.startswith(b"\x7fELF") for kernel in kernels)
+@pytest.mark.parametrize(
+    ("arch", "compiler"), [("gfx1201", "llvm"), pytest.param("sm_90", "numba-cuda", marks=needs_numba_cuda)]
+)
+def test_it_fills_the_cache_once_with_files_that_end_in_the_code_object(cache, monkeypatch, arch, compiler):
+    monkeypatch.delenv("PYHIPDNN_COMPILER", raising=False)
+    device = AbsentGPU(arch)
+    kernels = set(selectable_kernels(Problem.parse(RELU), device))
+    assert run(RELU, "--arch", arch).stdout.startswith(f"{arch}: {len(kernels)} kernels compiled, 0 already")
+    stored = [path.read_bytes() for path in cache.rglob("*.bin")]
+    expected = {Entry(kernel, compiler, device.traits.target, arch).read().binary for kernel in kernels}
+    assert {content[content.index(b"\x7fELF") :] for content in stored} == expected
     next(cache.rglob("*.bin")).write_bytes(b"damaged")
-    assert run(RELU, "--arch", "sm_90").stdout.startswith(f"sm_90: 1 kernels compiled, {len(kernels) - 1} already")
+    assert run(RELU, "--arch", arch).stdout.startswith(f"{arch}: 1 kernels compiled, {len(kernels) - 1} already")
 
 
 def test_a_cache_that_cannot_be_written_is_an_error(cache):
@@ -130,20 +150,20 @@ def test_a_filled_cache_needs_no_compiler(gpu, cache):
 
 
 def test_a_compiler_that_fails_dies_or_is_interrupted_costs_only_that_kernel(monkeypatch):
-    kernel = best(Problem.parse(RELU), cpu()).kernels[0]
-    with contextlib.closing(CompilerProcess("cpu", cpu().traits.arch)) as compiler:
+    kernel = best(Problem.parse(RELU), AbsentGPU("gfx942")).kernels[0]
+    with contextlib.closing(CompilerProcess("llvm", "hip", "gfx942")) as compiler:
         with pytest.raises(Unavailable, match="no_such_module"):
             compiler.compile(dataclasses.replace(kernel, factory="no_such_module.body"))
 
-        os.kill(compiler._process.pid, signal.SIGKILL)
-        with pytest.raises(Unavailable, match="ended with status -9"):
+        os.kill(compiler.child.process.pid, signal.SIGABRT)
+        with pytest.raises(Unavailable, match="Aborted"):
             compiler.compile(kernel)
         assert compiler.compile(kernel).binary
 
-        monkeypatch.setattr(compiler._connection, "recv", lambda: signal.default_int_handler(signal.SIGINT, None))
+        monkeypatch.setattr(compiler.child._connection, "recv", lambda: signal.default_int_handler(signal.SIGINT, None))
         with pytest.raises(KeyboardInterrupt):
             compiler.compile(kernel)
-        assert compiler._process.poll() is not None  # so its late answer cannot pass for another kernel's
+        assert compiler.child.process.poll() is not None  # so its late answer cannot pass for another kernel's
 
 
 @pytest.mark.parametrize("units", [4, 132])

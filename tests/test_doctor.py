@@ -1,17 +1,20 @@
 """`pyhipdnn doctor` tells the ways in which an installation fails apart."""
 
 import dataclasses
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from pyhipdnn._cli import app, diagnoses, examination
+from pyhipdnn._devices.compilers import compilers_for
+from pyhipdnn._devices.host import CPU
 from pyhipdnn._devices.installation import Installation, ROCm
 from pyhipdnn._engines.vendor import MIOpen
 from pyhipdnn._errors import Unavailable
 
 PACKAGES = {"cupy-rocm-7-0": "14.2.0", "numba-hip": "0.2.1", "rocm-bindings-compiler": "10.0.0.0.1.2"}
-AMD = Installation(PACKAGES, {"hip": True}, ROCm("/opt/rocm", "10.0.0"))
+AMD = Installation(PACKAGES, {"hip": True}, ROCm(Path("/opt/rocm"), "10.0.0"))
 NO_RUNTIME = "ImportError: libamdhip64.so.7: cannot open shared object file: No such file or directory"
 
 
@@ -52,15 +55,41 @@ def test_an_old_nvidia_driver_is_not_a_missing_one(drivers, expected):
 @pytest.mark.parametrize(
     ("installation", "state", "words"),
     [
-        (amd(packages={}), "missing", '".[rocm]"'),
+        (amd(packages={}), "missing", '".[numba-hip]"'),
         (amd(rocm=None), "broken", "it needs ROCm"),
-        (amd(rocm=ROCm("/opt/rocm", "7.1.1")), "mismatched", "for ROCm 10.0, but ROCm is 7.1.1"),
+        (amd(rocm=ROCm(Path("/opt/rocm"), "7.1.1")), "mismatched", "for ROCm 10.0, but ROCm is 7.1.1"),
         (amd(packages=PACKAGES | {"numba-cuda": "0.30.4"}), "mismatched", "an environment of its own"),
         (AMD, "broken", "the cause"),
     ],
 )
 def test_why_numba_hip_fails(installation, state, words):
-    expect(diagnoses.compiler("hip", installation, "the cause"), "numba-hip", state, words)
+    finding = diagnoses.compiler("numba-hip", "hip", installation, "the cause")
+    expect(finding, "numba-hip", state, words)
+    assert "ROCM_PATH" not in finding.remedy  # it would take MIOpen to another ROCm than CuPy's
+
+
+def test_a_card_newer_than_llvm_needs_a_newer_numba_which_numba_hip_forbids():
+    finding = diagnoses.compiler("llvm", "hip", AMD, "it does not know gfx1300, only gfx942")
+    expect(finding, "llvm", "mismatched", "pip uninstall numba-hip, which holds Numba back; then pip install --upgrade")
+
+
+@pytest.mark.parametrize(
+    ("files", "library", "kernel"),
+    [
+        (["lib/librocfft.so.0", "bin/hipcc"], "LD_LIBRARY_PATH=", "PATH=$ROCM_HOME/bin"),
+        ([], "install the rest", "hip-dev"),
+        (None, "rocm-sdk path --root", "rocm-sdk path --root"),
+    ],
+    ids=["off the path", "not installed", "pip packages"],
+)
+def test_what_cupy_needs_of_rocm(tmp_path, files, library, kernel):
+    for name in files or ():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).touch()
+    installation = amd(rocm=ROCm(None if files is None else tmp_path, "7.1.1"))
+    failure = "ImportError: librocfft.so.0: cannot open shared object file"
+    expect(diagnoses.cupy("hip", installation, failure), "CuPy", "broken", library)
+    expect(diagnoses.cupy_kernel("hip", installation, "no hipcc"), "CuPy kernel", "broken", kernel)
 
 
 @pytest.mark.parametrize(
@@ -81,13 +110,14 @@ def test_a_missing_driver_is_not_a_forbidden_one():
     expect(diagnoses.driver("hip", amd(drivers={"hip": False})), "AMD driver", "broken", "group")
 
 
-def test_rocm_is_read_from_its_folder(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("inside", "version"), [("", "7.1.1"), ("core", "10.0.0")])
+def test_rocm_is_read_from_its_folder(tmp_path, monkeypatch, inside, version):
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    expect(diagnoses.rocm(Installation.read()), "ROCm", "missing", "ROCM_PATH")
-    for name, text in {"lib/libamdhip64.so.7": "", ".info/version": "7.1.1-38\n"}.items():
-        (tmp_path / name).parent.mkdir()
-        (tmp_path / name).write_text(text)
-    assert Installation.read().rocm == (str(tmp_path), "7.1.1")
+    expect(diagnoses.rocm(Installation.read()), "ROCm", "missing", "ROCM_HOME")
+    for name, text in {"lib/libamdhip64.so.7": "", ".info/version": f"{version}-38\n"}.items():
+        (tmp_path / inside / name).parent.mkdir(parents=True)
+        (tmp_path / inside / name).write_text(text)
+    assert Installation.read().rocm == (tmp_path / inside, version)
 
 
 @pytest.fixture
@@ -102,7 +132,7 @@ def doctor_on(monkeypatch):
         return CliRunner().invoke(app, ["doctor"])
 
     monkeypatch.setattr(examination, "find_device", no_gpu)
-    monkeypatch.setattr(examination, "_compiler", lambda device, _: diagnoses.Finding(device.traits.target, "ok", ""))
+    monkeypatch.setattr(examination, "_compiler", lambda name, *_: (diagnoses.Finding(name, "ok", ""), True))
     return run
 
 
@@ -131,7 +161,23 @@ def test_a_cache_that_cannot_be_written_fails(doctor_on, tmp_path, monkeypatch):
     assert "cannot be written" in result.stdout
 
 
-def test_it_finds_this_device_and_compiles_for_it(device):
+def test_each_part_of_this_device_gives_the_references_convolution(device):
     result = CliRunner().invoke(app, ["doctor"])
     assert device.traits.name in result.stdout
-    assert f"compiles for {device.traits.arch.partition(':')[0]}" in result.stdout, result.stdout
+    agreeing = [line[:15].strip() for line in result.stdout.splitlines() if "agrees with the reference" in line]
+    assert {compilers_for(device.traits.target)[0], *["CuPy kernel"] * (device.kind == "gpu")} <= set(agreeing)
+    assert bool({"MIOpen", "cuDNN"} & set(agreeing)) or device.kind == "cpu"
+
+
+def test_a_kernel_that_runs_but_writes_nothing_fails(monkeypatch):
+    monkeypatch.setattr(CPU, "load_code", lambda self, code: lambda *arguments: None)
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1
+    assert "2048 of 2048 elements of a convolution differ" in result.stdout
+
+
+def test_a_wrong_compiler_name_is_bad_input(monkeypatch):
+    monkeypatch.setenv("PYHIPDNN_COMPILER", "clang")
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 2
+    assert "PYHIPDNN_COMPILER must be one of" in result.stderr

@@ -14,6 +14,7 @@ import pytest
 
 from pyhipdnn import _errors
 from pyhipdnn._devices import kernel_cache
+from pyhipdnn._devices.compilers import compilers_for
 from pyhipdnn._planning.choice import survey
 from pyhipdnn._problems import Problem
 from pyhipdnn._verification.case import Case
@@ -25,7 +26,7 @@ NOBODY = 65534
 @pytest.fixture(scope="module")
 def compiled(device):
     [kernel] = survey(RELU, device, "numba").candidates[0].kernels
-    return kernel, kernel_cache.code_object(kernel, device.traits.target, device.traits.arch)
+    return kernel, kernel_cache.load_kernel(kernel, device.traits.target, device.traits.arch, lambda code: code)
 
 
 @pytest.fixture
@@ -35,8 +36,7 @@ def start(device, compiled, tmp_path, monkeypatch):
     case.check(survey(RELU, device, "numba").candidates[0])  # CuPy compiles the harness's kernels now
     monkeypatch.setenv("PYHIPDNN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(_errors, "_warned", set())
-    monkeypatch.setattr(kernel_cache, "_compile_here", lambda *arguments: compiles.append(1) or compiled[1])
-    monkeypatch.setattr(kernel_cache.CompilerProcess, "compile", kernel_cache._compile_here)
+    monkeypatch.setattr(kernel_cache, "_compile", lambda entry: compiles.append(1) or compiled[1])
 
     def run():
         compiles.clear()
@@ -46,6 +46,10 @@ def start(device, compiled, tmp_path, monkeypatch):
         return len(compiles)
 
     return run
+
+
+def entry_of(kernel, device, arch):
+    return kernel_cache.Entry(kernel, compilers_for(device.traits.target)[0], device.traits.target, arch)
 
 
 def files(folder):
@@ -83,7 +87,7 @@ def test_damaged_kernel_is_compiled_again_and_repaired(start, tmp_path, damage):
 
 
 def test_sound_file_of_another_kernel_is_not_loaded(start, tmp_path, device, compiled):
-    kernel_cache.Entry(compiled[0], device.traits.target, "another").write(compiled[1])
+    entry_of(compiled[0], device, "another").write(compiled[1])
     [other] = files(tmp_path)
     start()
     [own] = set(files(tmp_path)) - {other}
@@ -122,7 +126,7 @@ def test_disk_that_fills_during_a_write_leaves_nothing_behind(start, tmp_path):
 
 def test_reader_never_misses_while_others_write(start, device, compiled):
     kernel, code = compiled
-    entry = kernel_cache.Entry(kernel, device.traits.target, device.traits.arch)
+    entry = entry_of(kernel, device, device.traits.arch)
     entry.write(code)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda turn: entry.read() if turn % 2 else entry.write(code), range(400))) == {None, code}

@@ -107,6 +107,10 @@ def _unpacker(arguments: Any) -> Any:
     return unpack
 
 
+def architectures(target: str) -> list[str]:
+    return [registry.cpu_target.target_context.codegen().magic_tuple()[1]]
+
+
 def compile_kernel(kernel: Kernel, arch: str) -> CodeObject:
     """Always for this machine's processor, which `arch` names."""
     body, unpack = body_of(kernel), _unpacker(arguments_of(kernel))

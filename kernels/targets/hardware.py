@@ -97,6 +97,20 @@ class Hardware:
         return builder.trunc(builder.lshr(bits, splat(I32, lanes, 16)), ir.VectorType(I16, lanes))
 
 
+class GPUHardware(Hardware):
+    """What LLVM needs to know to make a function a kernel of this GPU."""
+
+    address_space = 1
+    stack_address_space = 0
+    triple: str
+    calling_convention: str
+    kernel_attributes: tuple[str, ...]
+    features = ""
+    block_index: str
+    thread_index: str
+    """The intrinsics that give a work-item its block in the grid, and its place in that block."""
+
+
 _active: list[Hardware] = []
 
 

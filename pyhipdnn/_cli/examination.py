@@ -5,20 +5,18 @@ import os
 import platform
 from collections.abc import Iterable, Iterator
 
-from pyhipdnn._cli import diagnoses
-from pyhipdnn._cli.diagnoses import VENDORS, Finding
+from pyhipdnn._cli import diagnoses, trial
+from pyhipdnn._cli.diagnoses import Finding
 from pyhipdnn._devices import Device, cpu, find_device, gpu
-from pyhipdnn._devices.accelerator import GPU
 from pyhipdnn._devices.architectures import AbsentGPU
-from pyhipdnn._devices.compilers import COMPILERS, CompilerProcess
+from pyhipdnn._devices.compilers import GPU_MAKERS, CompilerFailed, CompilerProcess, compilers_for
 from pyhipdnn._devices.installation import Installation
-from pyhipdnn._engines.handwritten import best
 from pyhipdnn._engines.vendor import CuDNN, MIOpen
-from pyhipdnn._errors import Unavailable
-from pyhipdnn._problems import Problem
+from pyhipdnn._errors import Declined, Unavailable, describe
 from pyhipdnn._settings import cache_folder
 
 _COMMON_ARCH = {"hip": "gfx942", "cuda": "sm_90"}
+_AGREES = "its convolution agrees with the reference"
 
 
 def examine(installation: Installation) -> Iterator[tuple[bool, Iterable[Finding]]]:
@@ -32,12 +30,12 @@ def examine(installation: Installation) -> Iterator[tuple[bool, Iterable[Finding
         yield True, _with_gpu(device, installation)
         return
     # A CPU with built-in graphics loads a driver that nobody means to use, so installed packages count for more.
-    wanted = [target for target in VENDORS if installation.has_packages_for(target)]
+    wanted = [target for target in GPU_MAKERS if installation.has_packages_for(target)]
     present = [target for target in wanted if target in installation.drivers] or list(installation.drivers)
     for target in present or wanted:
         yield bool(present), _without_gpu(target, installation, failure)
     if not present and not wanted:
-        remedy = "; ".join(f"for {name}, {diagnoses.install_extra(target)}" for target, name in VENDORS.items())
+        remedy = "; ".join(f"for {name}, {diagnoses.install_extra(target)}" for target, name in GPU_MAKERS.items())
         yield False, [Finding("GPU", "missing", "no AMD or NVIDIA driver is loaded", remedy)]
 
 
@@ -46,7 +44,7 @@ def _host(installation: Installation) -> Iterator[Finding]:
     yield Finding("pyhipdnn", "ok", f"{own} on Python {platform.python_version()}, NumPy {numpy}")
     yield _cache()
     yield Finding("CPU", "ok", cpu().traits.name)
-    yield _compiler(cpu(), installation)
+    yield from _compilers(cpu(), installation)
 
 
 def _cache() -> Finding:
@@ -71,7 +69,8 @@ def _with_gpu(device: Device, installation: Installation) -> Iterator[Finding]:
         yield Finding(str(each), "ok", f"{traits.name}, {traits.arch}, {traits.units} units of {traits.wave} lanes")
     if target == "hip" and installation.rocm:
         yield diagnoses.rocm(installation)
-    yield _compiler(device, installation)
+    yield _cupy_kernel(device, installation)
+    yield from _compilers(device, installation)
     yield _library(device)
 
 
@@ -81,34 +80,63 @@ def _without_gpu(target: str, installation: Installation, failure: str) -> Itera
         yield diagnoses.rocm(installation)
     yield diagnoses.cupy(target, installation, failure)
     device = AbsentGPU(_COMMON_ARCH[target])
-    yield _compiler(device, installation)
+    yield from _compilers(device, installation)
     yield _library(device)
 
 
-def _compiler(device: Device, installation: Installation) -> Finding:
-    """Compiles one kernel, past the cache."""
-    target, arch = device.traits.target, device.traits.arch
-    kernel = best(Problem.parse("activation x=f32:4096 activation=relu"), device).kernels[0]
-    with contextlib.closing(CompilerProcess(target, arch)) as process:
-        try:
-            code = process.compile(kernel)
-        except Unavailable as error:
-            return diagnoses.compiler(target, installation, str(error.__cause__))
+def _cupy_kernel(device: Device, installation: Installation) -> Finding:
     try:
-        if isinstance(device, GPU):
-            device.load_code(code)
+        trial.try_cupy(device)
+    except trial.WrongResult as error:
+        return diagnoses.wrong_result("CuPy kernel", str(error))
+    except Exception as error:  # CuPy's compiler fails in many ways
+        return diagnoses.cupy_kernel(device.traits.target, installation, describe(error))
+    return Finding("CuPy kernel", "ok", _AGREES)
+
+
+def _compilers(device: Device, installation: Installation) -> list[Finding]:
+    """Calls use the first compiler whose code loads. If there is one, the others' faults do no harm."""
+    default, *others = compilers_for(device.traits.target)
+    installed = [name for name in others if name == "llvm" or name in installation.packages]
+    tried = [_compiler(name, device, installation) for name in (default, *installed)]
+    used = next((finding for finding, loads in tried if loads), None)
+    return [finding._replace(is_needed=used in (None, finding)) for finding, _ in tried]
+
+
+def _compiler(name: str, device: Device, installation: Installation) -> tuple[Finding, bool]:
+    """Compiles one kernel, past the cache, and runs it if the device is present. Also says whether the code loads."""
+    target, arch = device.traits.target, device.traits.arch
+    with contextlib.closing(CompilerProcess(name, target, arch)) as process:
+        try:
+            code = process.compile(trial.own_kernel(device))
+        except CompilerFailed as failure:
+            return diagnoses.compiler(name, target, installation, failure.cause), False
+    compiles = f"{code.compiler} compiles for {arch.partition(':')[0]}"
+    if isinstance(device, AbsentGPU):
+        return Finding(name, "ok", compiles), True
+    try:
+        trial.try_own_kernel(device, code)
     except Unavailable as error:
-        return Finding(COMPILERS[target], "mismatched", str(error), "use a driver at least as new as the compiler")
-    return Finding(COMPILERS[target], "ok", f"{code.compiler} compiles for {arch.partition(':')[0]}")
+        return Finding(name, "mismatched", str(error), "use a driver at least as new as the compiler"), False
+    except (trial.WrongResult, RuntimeError) as error:
+        return diagnoses.wrong_result(name, f"{compiles}, but {error}"), True
+    return Finding(name, "ok", f"{compiles}, and {_AGREES}"), True
 
 
 def _library(device: Device) -> Finding:
     engine = MIOpen() if device.traits.target == "hip" else CuDNN()
     try:
         library = engine.library()
-        if isinstance(device, GPU):
-            library.handle(device.index, device.stream().ptr)
     except Unavailable as error:
         return diagnoses.library(engine.calls.library_type, str(error))
     lacking = f", without {', '.join(library.missing)}" if library.missing else ""
-    return Finding(library.title, "ok", f"{library.version} from {library.path}{lacking}")
+    found = f"{library.version} from {library.path}{lacking}"
+    if isinstance(device, AbsentGPU):
+        return Finding(library.title, "ok", found)
+    try:
+        trial.try_vendor(device, engine)
+    except trial.WrongResult as error:
+        return diagnoses.wrong_result(library.title, f"{found}, but {error}")
+    except (Declined, RuntimeError) as error:
+        return diagnoses.library_run(library.title, device.traits.arch, f"{found}, but {error}")
+    return Finding(library.title, "ok", f"{found}; {_AGREES}")

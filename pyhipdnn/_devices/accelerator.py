@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from pyhipdnn._devices.architectures import gpu_traits
 from pyhipdnn._devices.base import Device, Run, Stream, Traits
-from pyhipdnn._devices.compilers import describe
-from pyhipdnn._devices.kernel_cache import code_object, compiler_lock
-from pyhipdnn._errors import Unavailable
+from pyhipdnn._devices.compilers import named_compiler
+from pyhipdnn._errors import Unavailable, describe
 from pyhipdnn._problems.tensor import Tensor, numpy_dtype
 from pyhipdnn._settings import log
-from pyhipdnn.kernels.launch import CodeObject, Kernel, Launch
+from pyhipdnn.kernels.launch import CodeObject, Launch
 
 _SLOT_BYTES = 8
 _FIRST_POINTER = 3 * _SLOT_BYTES
@@ -62,19 +61,11 @@ class GPU(Device):
         import cupy
 
         self.index, self._cupy = index, cupy
-        self.traits = _read_traits(cupy.cuda.runtime, index)
-        # Never unloaded: a captured graph may still launch any of them.
-        self._functions: dict[Kernel, Any] = {}
+        super().__init__(_read_traits(cupy.cuda.runtime, index))
+        named_compiler(self.traits.target)  # a wrong name is refused before any work
         self._threads = threading.local()
 
-    def _function(self, kernel: Kernel) -> Any:
-        with compiler_lock:
-            if kernel not in self._functions:
-                self._functions[kernel] = self.load_code(code_object(kernel, self.traits.target, self.traits.arch))
-            return self._functions[kernel]
-
     def load_code(self, code: CodeObject) -> Any:
-        """CuPy's function for it. Raises Unavailable."""
         module = self._cupy.cuda.function.Module()
         try:
             with self.selected():
@@ -84,7 +75,7 @@ class GPU(Device):
             raise Unavailable(f"the driver refuses a kernel from {code.compiler}: {error}") from error
 
     def load(self, launch: Launch) -> Run:
-        function, block = self._function(launch.kernel), min(launch.block, self.traits.max_block)
+        function, block = self.function(launch.kernel), min(launch.block, self.traits.max_block)
         rest = [*[np.uint64(0)] * len(launch.pointers), *launch.flat_scalars]
         launches = []
         for first in range(0, launch.items, self.traits.max_items):

@@ -25,6 +25,8 @@ _DISCRETE_AMD_MEMORY = {
     "gfx110": _Memory(16, 96 << 20),
     "gfx120": _Memory(16, 64 << 20),
 }
+_STRIX_HALO, _STRIX_HALO_MEMORY = "gfx1151", _Memory(8, 32 << 20)
+"""Unlike other integrated GPUs it always has LPDDR5X, and an Infinity Cache."""
 
 
 def parse_arch(text: str) -> tuple[str, str]:
@@ -37,10 +39,16 @@ def parse_arch(text: str) -> tuple[str, str]:
     raise ValueError(f"{text!r} is not an architecture such as gfx942 or sm_90; `pyhipdnn doctor` shows a GPU's")
 
 
+def _memory(arch: str, properties: Mapping[str, Any]) -> _Memory:
+    if arch == _STRIX_HALO:
+        return _STRIX_HALO_MEMORY
+    is_rdna_apu = properties["integrated"] and properties["warpSize"] == 32
+    return _Memory() if is_rdna_apu else _DISCRETE_AMD_MEMORY.get(arch[:-1], _Memory())
+
+
 def gpu_traits(target: str, arch: str, properties: Mapping[str, Any]) -> Traits:
     """`properties` are named as in CuPy's `getDeviceProperties`."""
-    is_rdna_apu = properties["integrated"] and properties["warpSize"] == 32
-    memory = _Memory() if is_rdna_apu else _DISCRETE_AMD_MEMORY.get(arch[:-1], _Memory())
+    memory = _memory(arch, properties)
     peak_bandwidth = memory.transfers_per_clock * properties["memoryClockRate"] * 1e3 * properties["memoryBusWidth"] / 8
     units, wave = properties["multiProcessorCount"], properties["warpSize"]
     lanes = 64 if wave == 64 else 128  # on RDNA, HIP counts pairs of compute units
@@ -72,15 +80,16 @@ class AbsentGPU(Device):
             "name": b"",
             "integrated": False,
             "multiProcessorCount": 100,
-            "warpSize": 64 if arch.startswith("gfx9") else 32,
+            "warpSize": 64 if re.fullmatch("gfx[6-9]..", arch) else 32,
             "maxThreadsPerBlock": 1024,
             "maxGridSize": (2**31 - 1,),
             "l2CacheSize": 8 << 20,
             **dict.fromkeys(("clockRate", "memoryClockRate", "memoryBusWidth"), 0),
         }
-        self.traits = gpu_traits(target, arch, properties)
+        super().__init__(gpu_traits(target, arch, properties))
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise Unavailable(f"no {self.traits.arch} GPU is present")
 
-    load = selected = stream = synchronize = free_bytes = allocate = view = address = upload = download = time = _refuse
+    load_code = load = selected = stream = synchronize = time = _refuse
+    free_bytes = allocate = view = address = upload = download = _refuse

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pyhipdnn._devices.kernel_cache import compiler_lock, load_kernel
 from pyhipdnn._problems import Tensor
-from pyhipdnn.kernels.launch import Launch
+from pyhipdnn.kernels.launch import CodeObject, Kernel, Launch
 
 
 class Stream(Protocol):
@@ -54,10 +55,24 @@ class Device(ABC):
     kind: str
     """"cpu" or "gpu"."""
     index: int = 0
-    traits: Traits
+
+    def __init__(self, traits: Traits) -> None:
+        self.traits = traits
+        self.loaded: dict[Kernel, Any] = {}
+        """What `load_code` gave for each kernel. None is ever unloaded: a captured graph may still launch it."""
 
     def __str__(self) -> str:
         return f"GPU {self.index}" if self.kind == "gpu" else "the CPU"
+
+    def function(self, kernel: Kernel) -> Any:
+        with compiler_lock:
+            if kernel not in self.loaded:
+                self.loaded[kernel] = load_kernel(kernel, self.traits.target, self.traits.arch, self.load_code)
+            return self.loaded[kernel]
+
+    @abstractmethod
+    def load_code(self, code: CodeObject) -> Any:
+        """The kernel in the form that this device launches. Raises Unavailable."""
 
     @abstractmethod
     def load(self, launch: Launch) -> Run:

@@ -1,117 +1,98 @@
-"""A compiler in a process of its own."""
+"""Which compilers serve a kind of device, and how one is run."""
 
-import contextlib
-import importlib
+import functools
 import os
-import subprocess
-import sys
-import tempfile
-import weakref
-from multiprocessing.connection import Connection, Pipe
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import Any
 
-from pyhipdnn._errors import Unavailable
-from pyhipdnn.kernels import targets
+from pyhipdnn._children import Child, ChildEnded
+from pyhipdnn._errors import Unavailable, describe
 from pyhipdnn.kernels.launch import CodeObject, Kernel
+from pyhipdnn.kernels.targets import compiler_module
 
-_SERVE = f"import sys, {__name__} as compilers; compilers.serve(*sys.argv[1:])"
-_LAST_WORDS_BYTES = 4096
-COMPILERS = {"cpu": "numba", "cuda": "numba-cuda", "hip": "numba-hip"}
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip()}"
+COMPILERS = {"hip": ("llvm", "numba-hip"), "cuda": ("numba-cuda", "llvm"), "cpu": ("numba",)}
+"""For each target, the default and then the one that stands in for it."""
+GPU_COMPILERS = tuple(sorted({*COMPILERS["hip"], *COMPILERS["cuda"]}))
+GPU_MAKERS = {"hip": "AMD", "cuda": "NVIDIA"}
 
 
-def compile_failure(target: str, cause: str) -> Unavailable:
-    return Unavailable(f"{COMPILERS[target]} cannot compile kernels ({cause}); run `pyhipdnn doctor`")
+class CompilerFailed(Unavailable):
+    def __init__(self, compiler: str, cause: str) -> None:
+        super().__init__(f"{compiler} cannot compile kernels ({cause})")
+        self.cause = cause
+
+
+def named_compiler(target: str, flag: str | None = None) -> str | None:
+    """The compiler that `--compiler` or else PYHIPDNN_COMPILER names for this target. Raises ValueError."""
+    source, name = ("PYHIPDNN_COMPILER", os.environ.get("PYHIPDNN_COMPILER")) if flag is None else ("--compiler", flag)
+    if flag is None and not name:
+        return None
+    if (name := str(name).strip().lower()) not in GPU_COMPILERS:
+        raise ValueError(f"{source} must be one of {', '.join(GPU_COMPILERS)}, not {name!r}")
+    if target == "cpu":
+        return None
+    if name not in COMPILERS[target]:
+        serving = " and ".join(COMPILERS[target])
+        raise ValueError(f"{source} names {name}, but the compilers for {GPU_MAKERS[target]} GPUs are {serving}")
+    return name
+
+
+def compilers_for(target: str, flag: str | None = None) -> tuple[str, ...]:
+    """Those to try, in order."""
+    named = named_compiler(target, flag)
+    return (named,) if named else COMPILERS[target]
+
+
+def all_failed(failures: list[Unavailable]) -> str:
+    return f"{', and '.join(map(str, failures))}; run `pyhipdnn doctor`"
 
 
 class CompilerProcess:
-    """Compiles one kernel at a time. The process starts with the first, and again after a crash."""
+    """Compiles one kernel at a time, in a child process. Its methods raise CompilerFailed.
 
-    def __init__(self, target: str, arch: str) -> None:
-        self._target, self._arch = target, arch
-        self._stop: Any = None
-        self._cannot_start: Unavailable | None = None
+    LLVM aborts on some errors, and a GPU's compiler may load libraries that clash with CuPy's or PyTorch's.
+    """
+
+    def __init__(self, name: str, target: str, arch: str) -> None:
+        self.name, self._arch = name, arch
+        self.child = Child(functools.partial(_serve, name, target, arch))
+        self._greeting: list[str] | str | None = None
+
+    def architectures(self) -> list[str]:
+        """All that it knows."""
+        if self._greeting is None:  # a failure is kept too, since another start would cost seconds for every kernel
+            self._greeting = self._ask(None)
+        if isinstance(self._greeting, str):
+            self.close()
+            raise CompilerFailed(self.name, self._greeting)
+        return self._greeting
 
     def compile(self, kernel: Kernel) -> CodeObject:
-        """Raises Unavailable, whose `__cause__` is the bare cause."""
-        if self._cannot_start:
-            raise self._cannot_start.with_traceback(None)
-        if not self._stop:
-            try:
-                self._exchange(None)
-            except Unavailable as failure:
-                self.close()
-                self._cannot_start = failure  # another try would cost seconds for every kernel
-                raise
-        code: CodeObject = self._exchange(kernel)
-        return code
-
-    def close(self) -> None:
-        stop, self._stop = self._stop, None
-        if stop:
-            stop()
-
-    def _start(self) -> None:
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (_end closes it)
-        self._connection, theirs = Pipe()
-        with theirs:
-            # Not multiprocessing's own start: that would import the user's main script again.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE, self._target, self._arch, str(theirs.fileno())],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C in an interactive session is not meant for it
-            )
-        self._stop = weakref.finalize(self, _end, self._process, self._connection, self._output)
-
-    def _exchange(self, request: Kernel | None) -> Any:
-        """Sends a request, or with None starts the process, and waits for the answer."""
-        try:
-            self._connection.send(request) if request else self._start()
-            answer = self._connection.recv()
-        except (EOFError, OSError) as error:
-            answer = self._last_words() if self._stop else describe(error)
-            self.close()
-        except BaseException:
-            self.close()  # or the answer that is under way would pass for the next kernel's
-            raise
+        if self._arch.partition(":")[0] not in (known := self.architectures()):
+            raise CompilerFailed(self.name, f"it does not know {self._arch}, only {', '.join(known)}")
+        answer: CodeObject | str = self._ask(kernel)
         if isinstance(answer, str):
-            raise compile_failure(self._target, answer) from RuntimeError(answer)
+            raise CompilerFailed(self.name, answer)
         return answer
 
-    def _last_words(self) -> str:
-        status = self._process.wait()
-        self._output.seek(max(self._output.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES, 0))
-        lines = self._output.read().decode(errors="replace").strip().splitlines()
-        return ": ".join([f"its process ended with status {status}", *lines[-1:]])
+    def close(self) -> None:
+        self.child.close()
 
-
-def _end(process: subprocess.Popen[bytes], connection: Connection, output: IO[bytes]) -> None:
-    process.kill()  # does nothing in a forked child, whose process it is not
-    process.wait()
-    connection.close()
-    output.close()
-
-
-def serve(target: str, arch: str, descriptor: str) -> None:
-    """The process's side. It answers None once it is ready, then each request with a CodeObject; errors are text."""
-    with Connection(int(descriptor)) as connection, contextlib.suppress(EOFError, ConnectionError):
+    def _ask(self, kernel: Kernel | None) -> Any:
         try:
-            importlib.import_module(f"{targets.__name__}.{target}")
+            self.child.send(kernel)
+            return self.child.receive()
+        except ChildEnded as ending:
+            return str(ending)
+
+
+def _serve(name: str, target: str, arch: str, connection: Connection) -> None:
+    """Answers a kernel with its code, and None with the known architectures. An error is answered as text."""
+    while True:
+        kernel = connection.recv()
+        try:
+            module = compiler_module(name)
+            answer = module.compile_kernel(kernel, arch) if kernel else module.architectures(target)
         except Exception as error:
-            connection.send(describe(error))
-            return
-        connection.send(None)
-        while True:
-            kernel = connection.recv()
-            try:
-                answer: CodeObject | str = targets.compile_kernel(kernel, target, arch)
-            except Exception as error:
-                answer = describe(error)
-            connection.send(answer)
+            answer = describe(error)
+        connection.send(answer)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from pyhipdnn._devices import threads
 from pyhipdnn._devices.base import Device, Run, Stream, Traits
-from pyhipdnn._devices.kernel_cache import code_object, compiler_lock
+from pyhipdnn._devices.compilers import named_compiler
 from pyhipdnn._problems.tensor import Tensor, numpy_dtype
-from pyhipdnn.kernels.launch import Kernel, Launch
+from pyhipdnn.kernels.launch import CodeObject, Launch
 
 _SECONDS_WORTH_A_THREAD = 100e-6
 _PARTS_PER_THREAD = 8
@@ -34,7 +34,7 @@ class CPU(Device):
         features = llvm.get_host_cpu_features()
         vector_bytes = 64 if features.get("avx512bw") else 32
         cores = threads.thread_count()
-        self.traits = Traits(
+        traits = Traits(
             target="cpu",
             arch=f"{llvm.get_host_cpu_name()}:{features.flatten()}",
             name=f"{llvm.get_host_cpu_name()} x{cores}",
@@ -48,21 +48,20 @@ class CPU(Device):
             instruction_rate=40e9 * cores,
             launch_seconds=2e-6,
         )
-        self._entries: dict[Kernel, tuple[Any, object]] = {}
+        super().__init__(traits)
+        named_compiler("cpu")  # a wrong name is refused before any work
 
-    def _entry(self, kernel: Kernel) -> Any:
-        with compiler_lock:
-            if kernel not in self._entries:
-                code = code_object(kernel, "cpu", self.traits.arch)
-                machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-                loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-                loader.add_object_file(llvm.ObjectFileRef.from_data(code.binary))
-                loader.finalize_object()
-                self._entries[kernel] = _Entry(loader.get_function_address(code.symbol)), loader
-            return self._entries[kernel][0]
+    def load_code(self, code: CodeObject) -> Any:
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+        loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        loader.add_object_file(llvm.ObjectFileRef.from_data(code.binary))
+        loader.finalize_object()
+        entry: Any = _Entry(loader.get_function_address(code.symbol))
+        entry.loader = loader  # it owns the machine code
+        return entry
 
     def load(self, launch: Launch) -> Run:
-        entry, items = self._entry(launch.kernel), launch.items
+        entry, items = self.function(launch.kernel), launch.items
         scalars = launch.flat_scalars
         constants = struct.pack("".join(scalar.dtype.char for scalar in scalars), *scalars)
         pack = struct.Struct(f"{len(launch.pointers)}Q").pack

@@ -1,5 +1,6 @@
 """What is installed on this machine, read without loading any of it."""
 
+import contextlib
 import importlib.metadata
 import os
 import re
@@ -12,7 +13,8 @@ DRIVER_FILES = {"hip": Path("/dev/kfd"), "cuda": Path("/dev/nvidiactl")}
 
 
 class ROCm(NamedTuple):
-    place: str
+    folder: Path | None
+    """None for AMD's pip packages."""
     version: str | None
 
 
@@ -44,14 +46,14 @@ class Installation:
 
 
 def _find_rocm(packages: Mapping[str, str]) -> ROCm | None:
-    """In the order in which numba-hip's bindings look for it."""
     if version := packages.get("rocm-sdk-core"):
-        return ROCm("the rocm-sdk-core package", version)
-    folder = Path(os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm")
-    if not any(folder.glob("lib*/libamdhip64.so*")):
+        return ROCm(None, version)
+    root = Path(os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm")
+    places = (root, root / "core")  # ROCm 10 keeps its runtime and its version in the second
+    if not (folder := next((place for place in places if any(place.glob("lib*/libamdhip64.so*"))), None)):
         return None
-    try:
-        version = (folder / ".info/version").read_text(encoding="ascii", errors="replace").strip().partition("-")[0]
-    except OSError:
-        version = None
-    return ROCm(str(folder), version)
+    for place in places:
+        with contextlib.suppress(OSError):
+            text = (place / ".info/version").read_text(encoding="ascii", errors="replace")
+            return ROCm(folder, text.strip().partition("-")[0])
+    return ROCm(folder, None)

@@ -2,41 +2,43 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import os
 import threading
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from pyhipdnn._devices.compilers import CompilerProcess, compile_failure, describe
+from pyhipdnn._devices.compilers import CompilerFailed, CompilerProcess, all_failed, compilers_for, named_compiler
+from pyhipdnn._errors import NotSupportedError, Unavailable, describe
 from pyhipdnn._settings import cache_folder, log, make_private_folder
 from pyhipdnn.kernels.launch import CodeObject, Kernel, source_version
-from pyhipdnn.kernels.targets import compile_kernel
+from pyhipdnn.kernels.targets import compiler_module
 
+Loaded = TypeVar("Loaded")
 _DIGEST_BYTES = 32
 
 compiler_lock = threading.RLock()
 """Held across a fork too, so that a child never inherits a compiler or a loader in mid-step."""
 
 
-@functools.cache
-def _hip_compiler(arch: str) -> CompilerProcess:
-    """numba-hip loads an LLVM and a ROCm of its own, which may clash with CuPy's or PyTorch's, or abort."""
-    return CompilerProcess("hip", arch)
-
+_compiler_process = functools.cache(CompilerProcess)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
     )
-    os.register_at_fork(after_in_child=_hip_compiler.cache_clear)
+    os.register_at_fork(after_in_child=_compiler_process.cache_clear)
 
 
 class Entry:
-    """One kernel's place in the cache."""
+    """One kernel's place in the cache. Its file holds a digest, a line that names the symbol, and the code object."""
 
-    def __init__(self, kernel: Kernel, target: str, arch: str) -> None:
-        self._key = hashlib.sha256(f"{source_version()} {target} {arch} {kernel!r}".encode()).digest()
+    def __init__(self, kernel: Kernel, compiler: str, target: str, arch: str) -> None:
+        self.kernel, self.compiler, self.target, self.arch = kernel, compiler, target, arch
+        self._key = hashlib.sha256(f"{source_version()} {compiler} {target} {arch} {kernel!r}".encode()).digest()
         folder = cache_folder()
         self._path = folder and folder / "kernels" / source_version() / target / f"{self._key.hex()[:32]}.bin"
 
@@ -54,7 +56,7 @@ class Entry:
         header, _, binary = content.partition(b"\n")
         return CodeObject(binary, *json.loads(header))
 
-    def make_place(self) -> Path:
+    def _make_place(self) -> Path:
         """The file's path, in a folder that exists. Raises OSError."""
         if not self._path:
             raise PermissionError("there is no safe cache folder; set PYHIPDNN_CACHE_DIR")
@@ -63,7 +65,7 @@ class Entry:
 
     def write(self, code: CodeObject) -> None:
         """All of it or nothing. Raises OSError."""
-        path = self.make_place()
+        path = self._make_place()
         content = json.dumps([code.symbol, code.compiler]).encode() + b"\n" + code.binary
         partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
@@ -74,14 +76,27 @@ class Entry:
             partial.unlink(missing_ok=True)
 
 
-def code_object(kernel: Kernel, target: str, arch: str) -> CodeObject:
-    """From the disk, or else compiled and stored. Raises Unavailable if the compiler is missing or fails."""
-    entry = Entry(kernel, target, arch)
+def load_kernel(kernel: Kernel, target: str, arch: str, load: Callable[[CodeObject], Loaded]) -> Loaded:
+    """Loads the kernel from the disk, or else compiles and stores it first. `load` may raise Unavailable.
+
+    If no compiler's code loads, so does this, and another engine may take over. With a named compiler nothing may
+    take over, so the error is NotSupportedError.
+    """
+    names, failures = compilers_for(target), dict[str, Unavailable]()
     with compiler_lock:
-        if code := entry.read():
-            return code
-        log.debug("compiling %s for %s", kernel, arch)
-        code = _hip_compiler(arch).compile(kernel) if target == "hip" else _compile_here(kernel, target, arch)
+        for obtain, name in itertools.product((Entry.read, _compile_into), names):
+            try:
+                if name not in failures and (code := obtain(Entry(kernel, name, target, arch))):
+                    return load(code)
+            except Unavailable as failure:
+                log.info("%s", failure)
+                failures[name] = failure
+    raise (NotSupportedError if named_compiler(target) else Unavailable)(all_failed(list(failures.values())))
+
+
+def _compile_into(entry: Entry) -> CodeObject:
+    log.debug("compiling %s for %s with %s", entry.kernel, entry.arch, entry.compiler)
+    code = _compile(entry)
     try:
         entry.write(code)
     except OSError as error:
@@ -89,8 +104,12 @@ def code_object(kernel: Kernel, target: str, arch: str) -> CodeObject:
     return code
 
 
-def _compile_here(kernel: Kernel, target: str, arch: str) -> CodeObject:
+def _compile(entry: Entry) -> CodeObject:
+    if entry.target != "cpu":
+        return _compiler_process(entry.compiler, entry.target, entry.arch).compile(entry.kernel)
+    # The CPU's compiler is plain Numba, and stays here so that the CPU works where no process can be started.
     try:
-        return compile_kernel(kernel, target, arch)
+        code: CodeObject = compiler_module(entry.compiler).compile_kernel(entry.kernel, entry.arch)
     except Exception as error:
-        raise compile_failure(target, describe(error)) from error
+        raise CompilerFailed(entry.compiler, describe(error)) from error
+    return code

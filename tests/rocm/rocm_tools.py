@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 VARIABLE = "PYHIPDNN_TEST_ROCM"
-PARTS = {"compiler": "numba-hip, ROCm's compiler and cupy-rocm", "miopen": "Debian's MIOpen"}
+PARTS = {"cupy": "the cupy-rocm wheel", "compiler": "numba-hip and ROCm's compiler", "miopen": "Debian's MIOpen"}
 HERE = Path(__file__).parent
 
 
@@ -43,30 +43,36 @@ class Tools:
         loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", f"{folder / 'stand_ins/miopen'}:{libraries}"]
         return _run([*loader, "--argv0", sys.executable, sys.executable, *arguments], check, variables)
 
-    def run_with_compiler(self, *arguments, check=True, **variables):
-        """The Python that has numba-hip and cupy-rocm, on a machine with no GPU and no runtime for CuPy."""
+    def run_with_numba_hip(self, *arguments, check=True, **variables):
+        """The Python that has numba-hip, and with it the oldest Numba that we support."""
         folder = self.require("compiler")
         defaults = {
             "ROCM_PATH": folder / "rocm",
             "NUMBA_HIP_LIBCLANG_FILE": folder / "rocm/lib/libclang.so.13",
             "LD_LIBRARY_PATH": folder / "rocm/lib",
         }
-        return _run([folder / "venv/bin/python", *arguments], check, defaults | variables)
+        return _run([folder / "numba_hip/bin/python", *arguments], check, defaults | variables)
 
     def run_with_cupy(self, *arguments, check=True, **variables):
-        """The same Python over the HIP stand-in, where CuPy finds a GPU."""
-        folder = self.require("miopen")  # the stand-in is compiled against Debian's HIP header
-        libraries = f"{folder / 'stand_ins/cupy'}:{folder / 'rocm/lib'}"
-        return self.run_with_compiler(*arguments, check=check, **{"LD_LIBRARY_PATH": libraries} | variables)
+        """The Python that has the `rocm` extra alone, over the HIP stand-in, where CuPy finds a GPU."""
+        self.require("miopen")  # the stand-in is compiled against Debian's HIP header
+        folder = self.require("cupy")
+        defaults = {"LD_LIBRARY_PATH": folder / "stand_ins/cupy"}
+        return _run([folder / "venv/bin/python", *arguments], check, defaults | variables)
 
-    def llvm(self, tool, *arguments):
-        """The output of `llvm-readelf`, `llvm-objdump` or the like."""
-        return _run([self.require("compiler") / f"rocm/bin/llvm-{tool}-19", *arguments], True, {}).stdout
+    def run_tool(self, name, *arguments):
+        """The output of `ld.lld`, `llvm-objdump-19` or the like."""
+        return _run([self.require("compiler") / "rocm/bin" / name, *arguments], True, {}).stdout
+
+    def disassemble(self, code, folder):
+        (folder / "code").write_bytes(code.binary)
+        return self.run_tool("llvm-objdump-19", "--disassemble", folder / "code")
 
 
 def _run(command, check, variables):
-    path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path} | {name: str(value) for name, value in variables.items()}
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    folders = [str(HERE), str(HERE.parent), environment.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200)
     if check and finished.returncode:
         pytest.fail(f"exit status {finished.returncode}\n{finished.stdout}\n{finished.stderr}", pytrace=False)

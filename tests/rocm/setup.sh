@@ -1,10 +1,11 @@
 #!/bin/bash
 # usage: setup.sh DIR
 # Installs AMD's real tools in DIR, for the tests in this folder; run those with PYHIPDNN_TEST_ROCM=DIR.
-# Needs x86-64 Debian with gcc, binutils, python3 and micromamba, and 1.5 GB. Nothing outside DIR is installed.
+# Needs x86-64 Debian with gcc, binutils, python3 and micromamba, and 2 GB. Nothing outside DIR is installed.
 #
-#   venv/       numba-hip, the cupy-rocm wheel and this project
-#   rocm/       conda-forge's ROCm compiler
+#   venv/       what an AMD owner installs: this project with its rocm extra, and nothing patched
+#   numba_hip/  this project with its numba-hip extra, bridged to the ROCm below
+#   rocm/       conda-forge's ROCm compiler, with its linker and its code object manager
 #   debian/     MIOpen and its header from Debian sid, with the C library that they were built for
 #   stand_ins/  a HIP runtime on host memory, for CuPy and for MIOpen
 #
@@ -17,7 +18,9 @@ readonly UNAVAILABLE=69
 here=$(dirname "$(realpath "$0")")
 mkdir -p "$1"
 dir=$(realpath "$1")
-pip=("$dir/venv/bin/python" -m pip --quiet --disable-pip-version-check)
+
+# install ENVIRONMENT ARGUMENT...
+install() { "$dir/$1/bin/python" -m pip --quiet --disable-pip-version-check install "${@:2}"; }
 
 # obtain WHAT COMMAND...: runs a download, and ends this part of the set-up if it fails.
 obtain() {
@@ -40,17 +43,22 @@ once() {
 install_rocm() {
     rm -rf "$dir/rocm"
     obtain "conda-forge's ROCm 6.3.3" micromamba create --quiet --yes --prefix "$dir/rocm" --channel conda-forge \
-        hip-runtime-amd=6.3.3 rocm-comgr=6.3.3 libclang13=19 clang-19 llvm-tools-19
+        hip-runtime-amd=6.3.3 rocm-comgr=6.3.3 libclang13=19 clang-19 llvm-tools-19 lld=19
 }
 
-install_wheels() {
+install_cupy() {
     python3 -m venv --clear "$dir/venv"
-    obtain "numba-hip 0.2.1 or cupy-rocm-7-0 14.2" "${pip[@]}" install numba-hip==0.2.1 numba==0.63.1 \
-        {rocm-bindings-{core,hip,compiler,systems},hip-python-interop}==10.0.0.0.1.2 cupy-rocm-7-0==14.2.0
+    obtain "cupy-rocm-7-0 14.2" install venv cupy-rocm-7-0==14.2.0
+}
+
+install_numba_hip() {
+    python3 -m venv --clear "$dir/numba_hip"
+    obtain "numba-hip 0.2.1" install numba_hip numba-hip==0.2.1 numba==0.63.1 \
+        {rocm-bindings-{core,hip,compiler,systems},hip-python-interop}==10.0.0.0.1.2
 
     # The bindings are for ROCm 10 and LLVM 23, but conda-forge stops at ROCm 6.3 and LLVM 19.
     local bindings
-    bindings=$(echo "$dir"/venv/lib/python3*/site-packages/rocm)
+    bindings=$(echo "$dir"/numba_hip/lib/python3*/site-packages/rocm)
     rm "$bindings/bindings/llvm/libLLVM.so"
     gcc -shared -fPIC "$here/old_rocm/llvm_targets.c" "$dir/rocm/lib/libLLVM.so.19.1" \
         -Wl,-soname,libLLVM.so,-rpath,"$dir/rocm/lib" -o "$bindings/bindings/llvm/libLLVM.so"
@@ -82,10 +90,15 @@ install_miopen() {
     rm -rf "$state"
 }
 
+cupy() {
+    once install_cupy
+    install venv --editable "$here/../..[rocm]"
+}
+
 compiler() {
     once install_rocm
-    once install_wheels "$here"/old_rocm/*.{c,py}
-    "${pip[@]}" install --editable "$here/../..[rocm]"
+    once install_numba_hip "$here"/old_rocm/*.{c,py}
+    install numba_hip --editable "$here/../..[numba-hip]"
 }
 
 miopen() {
@@ -95,7 +108,7 @@ miopen() {
 }
 
 status=0
-for part in compiler miopen; do
+for part in miopen cupy compiler; do
     rm -f "$dir/$part.ready"
     set +e  # `||` would switch -e off inside the part too
     (set -e; "$part")
@@ -107,7 +120,7 @@ for part in compiler miopen; do
         *) echo "$0: setting up the $part part failed" >&2; exit 1 ;;
     esac
 done
-if [[ $status == 0 ]]; then  # the wheel comes from one part, HIP's header from the other
+if [[ -f $dir/cupy.ready && -f $dir/miopen.ready ]]; then  # the wheel comes from one part, HIP's header from the other
     mapfile -t modules < <(find "$dir"/venv/lib/python3*/site-packages/cupy* -name '*.so')
     "$here/stand_ins/build.sh" "$dir/stand_ins/cupy" "$dir/debian/usr/include" "${modules[@]}"
 fi

@@ -1,10 +1,12 @@
-"""The real cupy-rocm wheel and numba-hip over the HIP stand-in, from a public call to the launch.
+"""The real cupy-rocm wheel over the HIP stand-in, with no ROCm at all, from a public call to the launch.
 
 The stand-in executes nothing. Numbers come from the CPU build of each launched kernel, run on the launch's arguments.
 """
 
 import itertools
 import json
+import re
+import subprocess
 
 import pytest
 from rocm_tools import HERE
@@ -15,20 +17,14 @@ CALLS = HERE / "children/public_calls.py"
 
 
 @pytest.fixture
-def cache(tmp_path, monkeypatch):
-    """An empty one."""
-    monkeypatch.setenv("PYHIPDNN_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-@pytest.fixture
 def call(rocm, cache):
     return lambda name, **variables: json.loads(rocm.run_with_cupy(CALLS, name, **variables).stdout)
 
 
 @pytest.fixture
 def no_compiler(tmp_path):
-    return {"ROCM_PATH": tmp_path / "none", "NUMBA_HIP_LIBCLANG_FILE": tmp_path / "none"}
+    (tmp_path / "numba.py").write_text("raise ImportError('no Numba here')")
+    return {"PYTHONPATH": tmp_path}
 
 
 def assert_covers_its_range(launch):
@@ -50,7 +46,7 @@ def test_a_cold_call_compiles_loads_and_launches(call, cache, arch, wave, units)
     assert_covers_its_range(on_stream)
     assert found["is_right"]
     assert found["waits"] == 0
-    assert found["compilers"] == []  # numba-hip stays in its own process
+    assert found["compilers"] == []  # the compiler stays in its own process
 
 
 def test_each_operator_gets_its_arguments_and_convolution_does_without_miopen(call):
@@ -60,12 +56,12 @@ def test_each_operator_gets_its_arguments_and_convolution_does_without_miopen(ca
     assert "MIOpen cannot be loaded" in warning
 
 
-def test_miopen_stands_in_for_a_numba_hip_that_cannot_start(call, installations, no_compiler):
+def test_miopen_stands_in_for_a_compiler_that_cannot_start(call, installations, no_compiler):
     found = call("without_kernels", **no_compiler | {"ROCM_PATH": installations["newer"]})
     assert found["error"] < 1e-4
     assert found["launches"] == 0
     (warning,) = found["warnings"]
-    assert "numba-hip cannot compile" in warning
+    assert "llvm cannot compile" in warning
 
 
 def test_work_goes_to_the_arrays_device(call):
@@ -88,44 +84,78 @@ def test_more_work_than_hip_takes_in_one_launch_is_split(call):
 
 def test_a_cache_filled_without_a_card_needs_no_compiler(rocm, call, no_compiler):
     refusal = call("without_any_engine", **no_compiler)
+    assert "llvm cannot compile" in refusal
     assert "numba-hip cannot compile" in refusal
     assert "MIOpen cannot be loaded" in refusal
-    rocm.run_with_compiler("-m", "pyhipdnn", "compile", "lrn x=f32:2x8x8x8 size=5", "--arch", "gfx942")
+    rocm.run_with_cupy("-m", "pyhipdnn", "compile", "lrn x=f32:2x8x8x8 size=5", "--arch", "gfx942")
     assert call("wherever_the_arrays_lie", **no_compiler) == {"launches": 8, "compilers": []}
 
 
-def test_an_architecture_that_rocm_does_not_know_is_named(rocm, cache):
-    arguments = ("-m", "pyhipdnn", "compile", "activation x=f32:64 activation=relu", "--arch", "gfx999,gfx90a")
-    finished = rocm.run_with_compiler(*arguments, check=False)
-    assert finished.returncode == 3
-    assert "does not know gfx999" in finished.stderr
-    assert finished.stdout.startswith("gfx90a: ")
+def test_numba_hips_code_in_the_cache_serves_unless_llvm_is_named(rocm, call, no_compiler):
+    problem = "lrn x=f32:2x8x8x8 size=5"
+    rocm.run_with_numba_hip("-m", "pyhipdnn", "compile", problem, "--arch", "gfx942", "--compiler", "numba-hip")
+    for named in ("", "numba-hip"):
+        assert call("wherever_the_arrays_lie", PYHIPDNN_COMPILER=named, **no_compiler)["launches"] == 8
+    finished = rocm.run_with_cupy(
+        CALLS, "wherever_the_arrays_lie", check=False, PYHIPDNN_COMPILER="llvm", **no_compiler
+    )
+    assert "NotSupportedError: llvm cannot compile" in finished.stderr
 
 
-def doctor(run, **variables):
-    finished = run("-m", "pyhipdnn", "doctor", check=False, **variables)
-    lines = [(line[:15].strip(), line[15:27].strip(), line[27:]) for line in finished.stdout.splitlines()]
-    return finished.returncode, {part: f"{state}: {detail}" for part, state, detail in lines}
+def test_a_named_compiler_gives_way_neither_to_llvm_nor_to_miopen(call, installations, cache):
+    refusal = call("without_any_engine", PYHIPDNN_COMPILER="numba-hip", ROCM_PATH=installations["newer"])
+    assert refusal.startswith("numba-hip cannot compile")
+    assert not list(cache.rglob("*.bin"))
 
 
-def test_doctor_with_a_card_and_no_miopen(rocm, cache):
-    status, found = doctor(rocm.run_with_cupy, STAND_IN_DEVICES=2)
+def findings(report):
+    """Each part's state, detail and remedy."""
+    lines = re.sub(r"\n +to fix +", " To fix: ", report).splitlines()
+    return {line[:15].strip(): f"{line[15:27].strip()}: {line[27:]}" for line in lines}
+
+
+def doctor(rocm, **variables):
+    finished = rocm.run_with_cupy("-m", "pyhipdnn", "doctor", check=False, **variables)
+    return finished.returncode, findings(finished.stdout)
+
+
+def test_doctor_notices_kernels_that_do_not_run(rocm, cache):
+    status, found = doctor(rocm, STAND_IN_DEVICES=2)
     assert status == 1
     assert found["GPU 1"].startswith("ok: Stand-in MI300X, gfx942")
-    assert found["numba-hip"] == "ok: numba-hip 0.2.1 compiles for gfx942"
+    assert re.match("broken: llvm .* compiles for gfx942, but hipErrorNotSupported", found["llvm"])
+    assert re.match("broken: .*libhiprtc.* To fix: install the rest of the same ROCm", found["CuPy kernel"])
     assert found["MIOpen"].startswith("missing")
 
 
-def test_doctor_with_miopen_and_no_card(rocm, cache, installations, no_compiler):
-    _, found = doctor(rocm.run_with_cupy, STAND_IN_DEVICES=0, **no_compiler | {"ROCM_PATH": installations["older"]})
+@pytest.mark.parametrize("release", ["older", "newer"])
+def test_doctor_compares_results(call, installations, release):
+    found = findings(call("doctor_whose_kernels_run", ROCM_PATH=installations[release]))
+    for part in ("llvm", "MIOpen"):
+        assert re.fullmatch("ok: .* agrees with the reference", found[part])
+
+
+def test_doctor_with_miopen_and_no_card(rocm, cache, installations):
+    _, found = doctor(rocm, STAND_IN_DEVICES=0, ROCM_PATH=installations["older"])
     assert found["GPU"].startswith("missing")
     assert found["MIOpen"].startswith("ok")
 
 
-def test_doctor_with_another_rocm_than_the_packages_need(rocm, cache, no_compiler):
-    for name, text in {"lib/libamdhip64.so.6": "", ".info/version": "6.4.3-128\n"}.items():
-        (no_compiler["ROCM_PATH"] / name).parent.mkdir(parents=True)
-        (no_compiler["ROCM_PATH"] / name).write_text(text)
-    _, found = doctor(rocm.run_with_compiler, **no_compiler)
-    assert found["CuPy"].startswith("mismatched: cupy-rocm-7-0 14.2.0 needs HIP 7")
-    assert found["numba-hip"].startswith("mismatched: its bindings are for ROCm 10.0, but ROCm is 6.4.3")
+def test_doctors_remedy_lets_cupy_find_a_rocm_that_is_off_the_loaders_path(rocm, cache, tmp_path):
+    (tmp_path / "lib").symlink_to(rocm.require("cupy") / "stand_ins/cupy")
+    _, found = doctor(rocm, ROCM_PATH=tmp_path, LD_LIBRARY_PATH="")
+    assert found["CuPy"].startswith("broken: cupy-rocm-7-0 14.2.0 does not find lib")
+    script = f"{found['CuPy'].partition('To fix: ')[2]}; echo $LD_LIBRARY_PATH"
+    path = subprocess.check_output(["/bin/sh", "-c", script], env={}, text=True).strip()
+    assert doctor(rocm, ROCM_PATH=tmp_path, LD_LIBRARY_PATH=path)[1]["CuPy"].startswith("ok")
+
+
+def test_doctor_on_rocm_7_does_not_need_numba_hip(rocm, cache, tmp_path):
+    for name, text in {"lib/libamdhip64.so.7": "", ".info/version": "7.1.1-38\n"}.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    variables = {"ROCM_PATH": tmp_path, "NUMBA_HIP_LIBCLANG_FILE": tmp_path / "none"}
+    found = findings(rocm.run_with_numba_hip("-m", "pyhipdnn", "doctor", check=False, **variables).stdout)
+    assert found["llvm"].startswith("ok")
+    assert found["numba-hip"].startswith("mismatched: its bindings are for ROCm 10.0, but ROCm is 7.1.1")
+    assert "another compiler does its work" in found["numba-hip"]

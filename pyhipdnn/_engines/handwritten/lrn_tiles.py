@@ -113,7 +113,8 @@ def _tile(chunk: int, *counts: int) -> Tile:
 def _planes(problem: Normalisation, channels: int, chunk: int, wave: int) -> list[Tile]:
     is_16_bit = problem.x.itemsize == 2
     rows = channels if channels <= _FEW_CHANNELS else 8
-    spread = Tile((Axis(rows), Axis(4, gap=wave)), ragged=True)
+    lanes = 2 if problem.x.itemsize == 8 else 4  # more float64 powers at once would not fit in RDNA's registers
+    spread = Tile((Axis(rows), Axis(lanes, gap=wave)), ragged=True)
     if channels <= _FEW_CHANNELS:
         return [_tile(chunk, rows, chunk) if chunk > 1 else spread]
     if isinstance(problem, LRNBackward):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import cupy
 import numpy as np
-from code_objects import StandIn
+from hip_stand_in import StandIn
 
 import pyhipdnn
 

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cupy
 import numpy as np
-from code_objects import StandIn
+from hip_stand_in import StandIn
+from typer.testing import CliRunner
 
 import pyhipdnn
 from pyhipdnn import reference
+from pyhipdnn._cli import app, trial
 from pyhipdnn._devices import cpu, gpu
 from pyhipdnn._devices.kernel_cache import Entry
 
@@ -30,12 +32,14 @@ def described(dispatch):
     return launch | {"range": [first, stop], "block_argument": block, "pointers": pointers}
 
 
-def replay_on_cpu(dispatch):
+def replay_on_cpu(dispatch, kernel=None):
     """Runs the CPU build of the kernel that was launched, on the same arguments and over the same grid."""
     device = gpu(dispatch.device)
-    kernel = next(k for k in device._functions if Entry(k, "hip", device.traits.arch).read().binary == dispatch.image)
+    kernel = kernel or next(
+        k for k in device.loaded if Entry(k, "llvm", "hip", device.traits.arch).read().binary == dispatch.image
+    )
     first, stop = struct.unpack_from("<2q", dispatch.arguments)
-    cpu()._entry(kernel)(first, min(stop, first + dispatch.grid[0] * dispatch.block[0]), dispatch.arguments[24:])
+    cpu().function(kernel)(first, min(stop, first + dispatch.grid[0] * dispatch.block[0]), dispatch.arguments[24:])
 
 
 def largest_error(function, *arrays, **options):
@@ -133,6 +137,12 @@ def without_any_engine():
         pyhipdnn.relu(cupy.asarray(normal(64)))
     except pyhipdnn.NotSupportedError as error:
         return str(error)
+
+
+def doctor_whose_kernels_run():
+    global stand_in
+    stand_in = StandIn(lambda dispatch: replay_on_cpu(dispatch, trial.own_kernel(gpu(0))))
+    return CliRunner().invoke(app, ["doctor"]).stdout
 
 
 print(json.dumps(globals()[sys.argv[1]]()))

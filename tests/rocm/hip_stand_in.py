@@ -1,22 +1,12 @@
-"""Reads AMD code objects, and receives the launches that reach the HIP stand-in."""
+"""Receives the launches that reach the HIP stand-in."""
 
 import ctypes
-import struct
 import traceback
 from typing import NamedTuple
 
-import msgspec
+from amd_code import metadata
 
-_NOTE_HEADER = struct.pack("<I", 32) + b"AMDGPU\0\0"  # the type NT_AMDGPU_METADATA, and the owner
 _LAUNCH_FAILURE = 719
-
-
-def metadata(image):
-    """What the code object tells the runtime about its only kernel: `.args`, `.vgpr_count` and so on."""
-    at = image.index(_NOTE_HEADER)
-    (size,) = struct.unpack_from("<I", image, at - 4)
-    (kernel,) = msgspec.msgpack.decode(image[at + len(_NOTE_HEADER) :][:size])["amdhsa.kernels"]
-    return kernel
 
 
 class Dispatch(NamedTuple):

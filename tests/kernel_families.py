@@ -1,12 +1,18 @@
 """Small problems that between them reach every kernel, and the launches that the "numba" engine offers for them."""
 
+import ast
+from pathlib import Path
+
+import pyhipdnn.kernels
 from pyhipdnn import Problem
 from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._devices.compiler_pool import CompilerPool
+from pyhipdnn._devices.kernel_cache import Entry
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._problems.activation_table import ACTIVATIONS
 from pyhipdnn._problems.tensor import SHORT_NAMES
 
-ARCHITECTURES = ("gfx90a", "gfx942", "gfx1100")
+MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -15,7 +21,7 @@ activation x=T:1000@8 activation=relu
 activation x=T:2x16x4x8 out=T:2x16x4x8:last activation=identity
 activation x=T:2x3x5x7:last out=T:2x3x5x7 activation=identity
 activation_backward dy=T:1000 x=T:1000 activation=silu
-activation x=T:50@1 activation=relu
+activation x=T:50@1 out=T:50@1 activation=relu
 convert x=T:100 out=bf16:100
 batchnorm x=T:2x8x4x4 mean=S:8 var=S:8 weight=S:8 bias=S:8 residual=T:2x8x4x4 activation=relu
 batchnorm x=T:2x8x7x7 mean=S:8 inv_std=S:8 activation=relu
@@ -86,3 +92,35 @@ def launches(arch, dtype):
         for candidate in Handwritten().candidates(problem, device):
             candidate.prepare()
     return list(device.launches.values())
+
+
+def functions(module):
+    source = ast.parse(Path(pyhipdnn.kernels.__file__).with_name(f"{module}.py").read_text())
+    return [node for node in source.body if isinstance(node, ast.FunctionDef)]
+
+
+def all_factories(dtype):
+    """Those in the source, less the ones for CPUs and for narrower dtypes."""
+    factories = {f"{module}.{f.name}" for module in MODULES for f in functions(module) if f.name[0] != "_"}
+    unused = [
+        "batchnorm.planes",
+        "batchnorm.columns",
+        *["lrn_within.flat", "lrn_within.walking"] * (dtype == "float64"),
+    ]
+    return factories - set(unused)
+
+
+def wide_modules(dtype):
+    return set(MODULES) - {"conv", *["lrn_within"] * (dtype == "float64")}
+
+
+def cached(compiler, arch, wanted):
+    """Each launch with its code."""
+    return [(launch, Entry(launch.kernel, compiler, AbsentGPU(arch).traits.target, arch).read()) for launch in wanted]
+
+
+def compiled(compiler, arch, wanted):
+    """The same, after compiling what the cache lacks."""
+    pool = CompilerPool(arch, compiler)
+    list(pool.compile([launch.kernel for launch in wanted if pool.lacks(launch.kernel)]))
+    return cached(compiler, arch, wanted)

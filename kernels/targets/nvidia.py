@@ -1,22 +1,12 @@
-"""The NVIDIA target: numba-cuda to a cubin, since a driver refuses PTX that is newer than itself."""
+"""NVIDIA's instructions, for both compilers that emit them."""
 
-import contextlib
-import importlib.metadata
-from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numba import cuda, types
-from numba.cuda import compiler, dispatcher, extending
 
-from .. import packs
-from ..launch import MAX_BLOCK, CodeObject, Kernel
-from .bodies import arguments_of, body_of
-from .hardware import F32, I16, I32, I64, Hardware, Value, call, compiling_for, lanes_of, type_suffix, vector_of
-
-packs.register(extending)
+from ..launch import MAX_BLOCK
+from .hardware import F32, I16, I32, I64, GPUHardware, Value, call, lanes_of, type_suffix, vector_of
 
 _INSTRUCTIONS = {"exp2": "ex2", "log2": "lg2", "rsqrt": "rsqrt", "sqrt": "sqrt", "reciprocal": "rcp"}
 
@@ -26,11 +16,18 @@ def _ptx(builder: Any, text: str, constraints: str, result: Any, *arguments: Val
     return builder.call(assembly, arguments, attrs=("readnone", "nounwind") if movable else ())
 
 
-class CUDAHardware(Hardware):
-    address_space = 1
+def compute_capability(arch: str) -> tuple[int, int]:
+    return divmod(int(arch.removeprefix("sm_")), 10)
 
-    def __init__(self, capability: tuple[int, int]) -> None:
-        self.converts_pairs = capability >= (8, 0)
+
+class NVIDIAHardware(GPUHardware):
+    triple = "nvptx64-nvidia-cuda"
+    calling_convention = "ptx_kernel"
+    kernel_attributes = (f'"nvvm.maxntid"="{MAX_BLOCK}"',)
+    block_index, thread_index = "llvm.nvvm.read.ptx.sreg.ctaid.x", "llvm.nvvm.read.ptx.sreg.tid.x"
+
+    def __init__(self, arch: str) -> None:
+        self.converts_pairs = compute_capability(arch) >= (8, 0)
 
     def approximation(self, name: str) -> Callable[[Any, Value], Value]:
         return lambda builder, x: _ptx(builder, f"{_INSTRUCTIONS[name]}.approx.ftz.f32 $0, $1;", "=f,f", F32, x)
@@ -73,40 +70,3 @@ class CUDAHardware(Hardware):
         if self.converts_pairs or kind == "f16":
             return vector_of(builder, [_ptx(builder, f"cvt.rn.{kind}.f32 $0, $1;", "=h,f", I16, x) for x in lanes])
         return super().narrow(builder, dtype, floats)
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if original is None else setattr(owner, name, original)
-
-
-def compile_kernel(kernel: Kernel, arch: str) -> CodeObject:
-    body, capability = body_of(kernel), divmod(int(arch.removeprefix("sm_")), 10)
-    index = getattr(types, kernel.index_dtype)
-
-    def entry(first: int, stop: int, block: int, arguments: Any) -> None:
-        item = index(first + cuda.blockIdx.x * block + cuda.threadIdx.x)
-        if item < index(stop):
-            body(item, *arguments)
-
-    entry.__qualname__ = kernel.factory.replace(".", "_")  # what a profiler shows
-    signature = types.void(types.int64, types.int64, types.int64, arguments_of(kernel))
-    with (
-        compiler.global_compiler_lock,
-        compiling_for(CUDAHardware(capability)),
-        # numba-cuda asks the current device for the architecture of a device function, and there may be none.
-        _replaced(dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=capability)),
-        # numba-cuda 0.30 refers to this alias, which NumPy 2.5 removed.
-        _replaced(np, "row_stack", vars(np).get("row_stack", lambda arrays: np.vstack(arrays))),
-    ):
-        library, _ = compiler._compile_pyfunc_with_fixup(
-            entry, signature, device=False, cc=capability, abi="numba", launch_bounds=MAX_BLOCK
-        )
-        cubin = library.get_cubin(cc=capability)
-    version = importlib.metadata.version("numba-cuda")
-    return CodeObject(bytes(getattr(cubin, "code", cubin)), library._entry_name, f"numba-cuda {version}")

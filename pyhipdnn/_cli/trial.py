@@ -1,0 +1,68 @@
+"""One small convolution, by which `doctor` holds our kernel, CuPy's and the vendor's to the same result."""
+
+import copy
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyhipdnn import reference
+from pyhipdnn._devices import Device
+from pyhipdnn._engines import Candidate, Engine
+from pyhipdnn._engines.handwritten import best
+from pyhipdnn._planning.choice import preference
+from pyhipdnn._problems import Conv, Tensor
+from pyhipdnn.kernels.launch import CodeObject, Kernel
+
+_TAPS, _SIDE = 3, 8
+_X_SHAPE, _W_SHAPE = (2, 8, _SIDE + _TAPS - 1, _SIDE + _TAPS - 1), (16, 8, _TAPS, _TAPS)
+_PROBLEM = Conv(x=Tensor.dense("float32", _X_SHAPE), w=Tensor.dense("float32", _W_SHAPE))
+# Whole numbers, so that a right result is all but exact however it is summed.
+_X, _W = (np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32) for shape in (_X_SHAPE, _W_SHAPE))
+_TOLERANCE = 0.01
+
+
+class WrongResult(Exception):
+    pass
+
+
+def own_kernel(device: Device) -> Kernel:
+    [kernel] = best(_PROBLEM, device).kernels
+    return kernel
+
+
+def try_own_kernel(device: Device, code: CodeObject) -> None:
+    """Runs this very code, whatever the device has loaded or cached."""
+    fresh = copy.copy(device)
+    fresh.loaded = {own_kernel(device): device.load_code(code)}
+    _run(best(_PROBLEM, fresh), fresh)
+
+
+def try_vendor(device: Device, engine: Engine) -> None:
+    """Takes a method that needs none of our kernels, so that their faults do not count against it."""
+    with device.selected():
+        alone = [candidate for candidate in engine.candidates(_PROBLEM, device) if not candidate.kernels]
+        _run(preference(_PROBLEM, device, alone)[0].candidate, device)
+
+
+def try_cupy(device: Device) -> None:
+    x, w = device.upload(_X), device.upload(_W)
+    terms = (
+        x[:, None, :, row : row + _SIDE, column : column + _SIDE] * w[:, :, row, column, None, None]
+        for row, column in itertools.product(range(_TAPS), repeat=2)
+    )
+    _compare(device.download(sum(term.sum(axis=2) for term in terms)))
+
+
+def _run(candidate: Candidate, device: Device) -> None:
+    unwritten = np.full(_PROBLEM.out.shape, np.nan, np.float32)
+    arrays = {"x": device.upload(_X), "w": device.upload(_W), "out": device.upload(unwritten)}
+    addresses = [device.address(arrays[name]) if name in arrays else 0 for name in (*_PROBLEM.INPUTS, "out")]
+    workspace = device.allocate(candidate.workspace_size)
+    candidate.prepare()(addresses, device.address(workspace), device.stream())
+    _compare(device.download(arrays["out"]))
+
+
+def _compare(result: NDArray[np.float32]) -> None:
+    if wrong := np.count_nonzero(~np.isclose(result, reference.conv(_X, _W), rtol=0, atol=_TOLERANCE)):
+        raise WrongResult(f"{wrong} of {result.size} elements of a convolution differ from the reference")
