@@ -18,6 +18,7 @@ from cases import Blocks, Case
 
 import pyhipdnn
 from pyhipdnn._devices import Device, find_device
+from pyhipdnn._devices.compilers import GPU_COMPILERS
 
 SAMPLES, FEWEST_CALLS = 7, 4
 TURNS = {"gpu": 1, "cpu": 5}
@@ -39,7 +40,7 @@ def _alternatives(side: str, case: Case, device: Device, sets: int) -> list[list
 
         make = torch_sides.eager if side == "torch" else torch_sides.compiled
     else:
-        make = sides.ours if side == "tuned" else getattr(sides, side)
+        make = sides.ours if side in ("tuned", *GPU_COMPILERS) else getattr(sides, side)
     binders, found = make(case.work, device), []
     inputs = [data.inputs(case.work, device) for _ in range(sets or 1)]
     device.synchronize()
@@ -90,6 +91,8 @@ def _release(device: Device) -> None:
 
 def _work(connection: Connection, side: str, cases: list[Case], device_name: str, cache: str) -> None:
     os.environ["PYHIPDNN_CACHE_DIR"] = cache
+    if side in GPU_COMPILERS:
+        os.environ["PYHIPDNN_COMPILER"] = side
     device, checked = find_device(device_name), []
     if side.startswith("torch") and device.kind == "gpu":
         import torch_sides
@@ -119,7 +122,8 @@ def measure(cases: Sequence[Case], device: Device, folder: Path) -> list[dict[st
         for side in case.sides:
             by_side[side, side == "torch.compile" and _breaks_torch_compile(case)].append(index)
     spare = max((os.cpu_count() or 1) // 4, 1)
-    shards = {"torch.compile": 2 * spare, "ours": spare, "torch": 2, "vendor": 2} if device.kind == "gpu" else {}
+    on_gpu = {"torch.compile": 2 * spare, "torch": 2, "vendor": 2} | dict.fromkeys(("ours", *GPU_COMPILERS), spare)
+    shards = on_gpu if device.kind == "gpu" else {}
     context, workers = multiprocessing.get_context("spawn"), []
     for (side, _), indices in by_side.items():
         for first in range(count := min(shards.get(side, 1), len(indices))):
