@@ -10,8 +10,8 @@ import torch_sides
 from sides import Call
 
 import pyhipdnn
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
-from pyhipdnn._problems import Tensor
 
 STAGES = ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2))
 """Width, blocks and first stride."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pyhipdnn import Problem
-from pyhipdnn._problems import Conv, Tensor
-from pyhipdnn._problems.activation_table import ACTIVATIONS
-from pyhipdnn._sources import suite
+from pyhipdnn._core.activations import ACTIVATIONS
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._ops.conv.problem import Conv
+from pyhipdnn._suites import suite
 
 DTYPES, LAYOUTS = ("f32", "f16", "bf16"), ("", ":last")
 ALL_PEERS = ("vendor", "torch", "torch.compile", "cupy")

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from pyhipdnn import Problem, reference
+from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices import Device
-from pyhipdnn._problems import Tensor
-from pyhipdnn._problems.tensor import numpy_dtype
 
 CACHE_MULTIPLE, MOST_SETS = 4, 128
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}

@@ -19,15 +19,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Traits
 from pyhipdnn._devices.architectures import AbsentGPU, gpu_traits
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.handwritten import Handwritten
-from pyhipdnn._engines.vendor import miopen_solutions, miopen_times
-from pyhipdnn._engines.vendor.base import Geometry, Packed
-from pyhipdnn._engines.vendor.miopen_times import Rates, Table
-from pyhipdnn._engines.vendor.miopen_widening import in_float32, widened
-from pyhipdnn._problems import Conv, Tensor
+from pyhipdnn._engines.vendor.base import Packed
+from pyhipdnn._ops.conv import miopen_solutions, miopen_times
+from pyhipdnn._ops.conv.miopen import in_float32, widened
+from pyhipdnn._ops.conv.miopen_times import Rates, Table
+from pyhipdnn._ops.conv.plain import PlainConvolution
+from pyhipdnn._ops.conv.problem import Conv
 
 
 class GPU(NamedTuple):
@@ -67,7 +69,7 @@ LEAST = Rates(fixed_us=2, passes=0.5, arithmetic=0.5, ns_per_term=0, us_per_imag
 """A cost that the records happen not to show must still count for larger problems."""
 HELD_OUT_ONE_IN = 5
 
-Records = dict[Geometry, dict[str, float]]
+Records = dict[PlainConvolution, dict[str, float]]
 """For each problem, the seconds of each solver."""
 
 
@@ -89,7 +91,7 @@ def device_of(gpu: GPU) -> AbsentGPU:
     return device
 
 
-def parse_key(key: str) -> Geometry | None:
+def parse_key(key: str) -> PlainConvolution | None:
     """None for a dtype that we do not have."""
     key, _, groups = key.partition("_g")
     *sizes, dtype, direction = (field for field in key.split("-") if not field.startswith("N"))
@@ -102,7 +104,7 @@ def parse_key(key: str) -> Geometry | None:
         image, response = response, image
     shapes = (image, (response[1], image[1] // count, *sizes[middle]), response)
     tensors = (Packed(DTYPES[dtype], shape, "HWC" in key) for shape in shapes)
-    return Geometry(DIRECTIONS[direction], *tensors, padding, stride, dilation, count, False, False)
+    return PlainConvolution(DIRECTIONS[direction], *tensors, padding, stride, dilation, count, False, False)
 
 
 def read(path: Path) -> Records:
@@ -119,7 +121,7 @@ def read(path: Path) -> Records:
     return records
 
 
-def is_held_out(geometry: Geometry) -> bool:
+def is_held_out(geometry: PlainConvolution) -> bool:
     layer = (geometry.filters.shape[:2], geometry.filters.shape[-2:], geometry.groups)
     return zlib.crc32(repr(layer).encode()) % HELD_OUT_ONE_IN == 0
 

@@ -12,9 +12,9 @@ import numpy as np
 
 import pyhipdnn
 from pyhipdnn import Problem
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._planning.explanations import explain_problem
-from pyhipdnn._problems import Tensor
 
 Call = Callable[[], Any]
 Binder = Callable[[list[Any]], Call]

@@ -1,16 +1,14 @@
 """Activation kernels, forward and backward, and the copy that changes a layout."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from .formulas import Parameters, formula
-from .indexing import dot, locate, unravel
-from .memory import load, load_flat, store, store_flat
-from .packs import Static
-from .shapes import transposed
-from .tiles import Tile
-
-Pointer: TypeAlias = Any
-Scalars: TypeAlias = tuple[Any, ...]
+from .lang.hints import Pointer, Scalars
+from .lang.indexing import dot, locate, unravel
+from .lang.memory import load, load_flat, store, store_flat
+from .lang.packs import Static
+from .lang.shapes import transposed
+from .lang.tiles import Tile
 
 
 def dense(name: str, shape: Tile, spread: int) -> Any:

@@ -3,18 +3,17 @@
 An absent residual is -0, since a compiler can drop that addition but not one of +0.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
-from .formulas import Pack, Parameters, formula
-from .indexing import cycle, dot, unravel
-from .maths import rsqrt
-from .memory import SCALAR, gather, load, load_flat, present, store, store_flat
-from .packs import Static, inlined, like, where
-from .shapes import filled, spliced
-from .tiles import Tile
+from .formulas import Parameters, formula
+from .lang.hints import Pack, Pointer, Scalars
+from .lang.indexing import cycle, dot, unravel
+from .lang.maths import rsqrt
+from .lang.memory import SCALAR, gather, load, load_flat, present, store, store_flat
+from .lang.packs import Static, inlined, like, where
+from .lang.shapes import filled, spliced
+from .lang.tiles import Tile
 
-Pointer: TypeAlias = Any
-Scalars: TypeAlias = tuple[Any, ...]
 _ZERO, _ONE, _SCALAR = Static(0.0), Static(1.0), Static(SCALAR)
 _LIFTED_BELOW = 2.0**-100
 """The hardware's rsqrt takes a subnormal for 0, so tiny variances are scaled up first."""

@@ -8,9 +8,9 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from .packs import Typed, static
-from .rows import Row
-from .targets.hardware import I32, Value
+from .lang.hardware import I32, Value
+from .lang.packs import Typed, static
+from .lang.vectors import Vector
 
 
 def _constants(numbers: Any) -> Value:
@@ -25,9 +25,9 @@ def sums_along_rows(typing_context: Any, pack: Any, reach: Any, border: Any) -> 
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
         row = right = left = pack.unpack(builder, arguments[0]).item()
-        start = Row.repeating(builder, builder.trunc(arguments[2], I32), lanes).value
+        start = Vector.repeating(builder, builder.trunc(arguments[2], I32), lanes).value
 
-        def joined(own: Row, others: Row, side: int) -> Row:
+        def joined(own: Vector, others: Vector, side: int) -> Vector:
             is_cut = builder.icmp_signed("==", _constants([lane + (side > 0) for lane in range(lanes)]), start)
             return (own + others.pick([(lane + side) % lanes for lane in range(lanes)])).unless(row.like(is_cut), own)
 
@@ -65,7 +65,7 @@ def sums_down_planes(typing_context: Any, pack: Any, reach: Any, border: Any, wi
                 far = lanes_from(builder.add(near, plane) if distance > 0 else builder.sub(near, plane))
                 strays = builder.xor(lanes_from(border), lanes_from(near))
                 strays = builder.or_(strays, far if distance > 0 else builder.not_(far))
-                own_bits = builder.and_(Row.repeating(builder, strays, lanes).value, bits)
+                own_bits = builder.and_(Vector.repeating(builder, strays, lanes).value, bits)
                 counts = builder.icmp_unsigned("==", own_bits, bits.type(None))
                 total = total.unless(row.like(counts), total + row)
         return result.assemble(builder, [total])

@@ -4,16 +4,15 @@ Every tensor has five axes, and `shapes` are the response's, the image's and the
 `geometry` has `(stride, padding before, dilation)` for the three spatial ones.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from .formulas import Parameters, formula
-from .indexing import dot, unravel
-from .memory import SCALAR, present, read, write
-from .packs import Static, inlined
-from .shapes import filled
+from .lang.hints import Pointer, Scalars
+from .lang.indexing import dot, unravel
+from .lang.memory import SCALAR, present, read, write
+from .lang.packs import Static, inlined
+from .lang.shapes import filled
 
-Pointer: TypeAlias = Any
-Scalars: TypeAlias = tuple[Any, ...]
 _SCALAR = Static(SCALAR)
 
 

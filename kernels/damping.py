@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .formulas import Pack
-from .maths import power, rsqrt, sqrt
-from .packs import inlined
+from .lang.hints import Pack
+from .lang.maths import power, rsqrt, sqrt
+from .lang.packs import inlined
 
 
 @inlined

@@ -4,23 +4,23 @@ A work-item slides one row of the filter at a time over a tile in registers, so 
 the left and the stride are fixed at compile time. The filter's height is not.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from .formulas import Parameters, formula
-from .indexing import unravel
-from .memory import SCALAR, gather, load, present, store
-from .packs import Static
-from .shapes import filled, plus_layers, reshaped, windows
-from .tiles import Axis, Tile
+from .lang.hints import Pointer, Scalars
+from .lang.indexing import unravel
+from .lang.memory import SCALAR, gather, load, present, store
+from .lang.packs import Static
+from .lang.reductions import add_layers
+from .lang.shapes import filled, reshaped, windows
+from .lang.tiles import Axis, Tile
 
-Pointer: TypeAlias = Any
-Scalars: TypeAlias = tuple[Any, ...]
 _ZERO, _SCALAR = Static(0.0), Static(SCALAR)
 
 
 def _reach(outputs: int, taps: int, stride: int, padding: int) -> Axis:
     """The input positions that a run of outputs reads, relative to the first one times the stride."""
-    return Axis((outputs - 1) * stride + taps - padding, before=padding, roams=True)
+    return Axis((outputs - 1) * stride + taps - padding, before=padding, may_start_outside=True)
 
 
 def channels_last(name: str, shape: Tile, taps: int, stride: int, padding: int, are_filters_last: bool) -> Any:
@@ -51,7 +51,7 @@ def channels_last(name: str, shape: Tile, taps: int, stride: int, padding: int, 
                 factors = load(weights, w, (i * of_w[1], ((0, taps, of_w[2]), (channel, channels))))
             else:
                 factors = load(weights, w, (i * of_w[1], ((0, taps, of_w[2]), (channel, channels, of_w[0]))))
-            total = plus_layers(total, windows(values, sliding) * reshaped(factors, by_tap))
+            total = add_layers(total, windows(values, sliding) * reshaped(factors, by_tap))
         place = ((n * out_height + row) * out_width * channels, ((column, out_width, channels), (channel, channels)))
         if present(bias):
             total = total + load(biases, bias, (0, ((channel, channels),)))
@@ -65,7 +65,7 @@ def channels_last(name: str, shape: Tile, taps: int, stride: int, padding: int, 
 def channels_first(name: str, shape: Tile, taps: int, stride: int, padding: int, chunk: int) -> Any:
     """A tile is some rows of one plane, with neighbouring pixels in the lanes. `chunk` is the input's."""
     apply, tile, (tall, lanes) = formula(name), Static(shape), shape.shape
-    rows = Axis(tall, gap=stride, roams=True)
+    rows = Axis(tall, gap=stride, may_start_outside=True)
     inputs = Static(Tile((rows, _reach(lanes, taps, stride, padding)), chunk, shape.ragged))
     weights, by_tap = Static(Tile((Axis(taps), Axis()), ragged=True)), Static((taps, 1, 1))
     sliding = Static(((1, 1), (taps, stride)))
@@ -83,7 +83,7 @@ def channels_first(name: str, shape: Tile, taps: int, stride: int, padding: int,
             source = row * stride - top + i
             values = load(inputs, x, (plane * height * width, ((source, height, width), (column * stride, width))))
             factors = load(weights, w, (channel * of_w[0] + i * of_w[1], ((0, taps, of_w[2]), (0, 1))))
-            total = plus_layers(total, windows(values, sliding) * reshaped(factors, by_tap))
+            total = add_layers(total, windows(values, sliding) * reshaped(factors, by_tap))
         place = (plane * out_height * out_width, ((row, out_height, out_width), (column, out_width)))
         total = total + gather(_SCALAR, bias, (channel,), 1, _ZERO)
         if present(residual):

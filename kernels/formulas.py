@@ -8,7 +8,8 @@ import functools
 import math
 from typing import Any, TypeAlias
 
-from .maths import (
+from .lang.hints import Pack
+from .lang.maths import (
     clip,
     exp,
     expm1,
@@ -20,10 +21,9 @@ from .maths import (
     reciprocal,
     scaled_log1p_of_square,
 )
-from .packs import elementwise, inlined, where
-from .rows import Row
+from .lang.packs import elementwise, inlined, where
+from .lang.vectors import Vector
 
-Pack: TypeAlias = Any
 Parameters: TypeAlias = tuple[float, float, float]
 
 _SATURATED = 40.0
@@ -33,13 +33,13 @@ _GELU_LINEAR, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.p
 
 
 @elementwise
-def _times(factor: Row, value: Row) -> Row:
+def _times(factor: Vector, value: Vector) -> Vector:
     """The product, but 0 for a factor of 0 whatever the value is."""
     return (factor * value).unless(factor.compare("==", 0.0), 0.0)
 
 
 @elementwise
-def _nan_with(x: Row, result: Row) -> Row:
+def _nan_with(x: Vector, result: Vector) -> Vector:
     return result.unless(x.compare("!=", x), x)
 
 

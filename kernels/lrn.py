@@ -7,15 +7,15 @@ of the tile. The looping ones serve any view and any size.
 from typing import Any, TypeAlias
 
 from .damping import damped_by_any_power, damping
-from .indexing import dot, locate, unravel
-from .maths import rsqrt
-from .memory import SCALAR, load, present, read, store, write
-from .packs import Static, inlined, where
-from .shapes import crop, filled, only, padded, plus_layers, window_sums, windows
-from .tiles import Tile
+from .lang.hints import Pointer, Scalars
+from .lang.indexing import dot, locate, unravel
+from .lang.maths import rsqrt
+from .lang.memory import SCALAR, load, present, read, store, write
+from .lang.packs import Static, inlined, where
+from .lang.reductions import add_layers
+from .lang.shapes import crop, filled, only, padded, window_sums, windows
+from .lang.tiles import Tile
 
-Pointer: TypeAlias = Any
-Scalars: TypeAlias = tuple[Any, ...]
 Reaches: TypeAlias = tuple[tuple[int, int], ...]
 _SCALAR = Static(SCALAR)
 
@@ -67,7 +67,7 @@ def backward(shape: Tile, reaches: Reaches, is_whole: bool, is_three_quarters: b
         # A share meets the centre's x before its gradient: that product is at most 1, while others can underflow.
         couplings = crop(values, mirror) * (-2.0 * beta) * windows(shares, sliding)
         indirect = windows(padded(direct, mirror_padding), sliding) * couplings
-        store(tile, dx, place, plus_layers(crop(direct, mirror), indirect))
+        store(tile, dx, place, add_layers(crop(direct, mirror), indirect))
 
     return body
 

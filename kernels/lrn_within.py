@@ -4,14 +4,14 @@ from typing import Any, TypeAlias
 
 from .borders import sums_along_rows, sums_down_planes
 from .damping import damping
-from .indexing import locate, unravel
-from .memory import load, load_flat, store, store_flat
-from .packs import Static, inlined
-from .shapes import crop, filled, plus_layers, sheared, stacked, window_sums
-from .tiles import Axis, Tile
+from .lang.hints import Pointer, Scalars
+from .lang.indexing import locate, unravel
+from .lang.memory import load, load_flat, store, store_flat
+from .lang.packs import Static, inlined
+from .lang.reductions import add_layers
+from .lang.shapes import crop, filled, sheared, stacked, window_sums
+from .lang.tiles import Axis, Tile
 
-Pointer: TypeAlias = Any
-Scalars: TypeAlias = tuple[Any, ...]
 Reach: TypeAlias = tuple[int, int]
 
 
@@ -27,7 +27,9 @@ def walking(shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, ha
     (before, after), rows, damped = reaches[0], shape.shape[0], damping(is_three_quarters)
     beside, unchanged = ((0, 0), *reaches[1:]), ((0, 0),) * (len(reaches) - 1)
     other_axes = shape.widened(beside).axes[1:]
-    head, band = (Static(shape._replace(axes=(Axis(n, roams=True), *other_axes))) for n in (before + after, rows))
+    head, band = (
+        Static(shape._replace(axes=(Axis(n, may_start_outside=True), *other_axes))) for n in (before + after, rows)
+    )
     tile, sideways, downwards = map(Static, (shape, beside, (reaches[0], *unchanged)))
     not_above, ready, waiting = (Static((cut, *unchanged)) for cut in ((before, 0), (0, after), (rows, 0)))
 
@@ -58,7 +60,7 @@ def flat(shape: Tile, reach: Reach, skew: int, wave: int, is_three_quarters: boo
     """
     (before, after), lanes, damped = reach, shape.size, damping(is_three_quarters)
     starts, columns = [row * skew - before for row in range(-before, after + 1)], before + lanes + after
-    around, height = Axis(lanes, -min(starts), max(starts) + before + after, roams=True), len(starts)
+    around, height = Axis(lanes, -min(starts), max(starts) + before + after, may_start_outside=True), len(starts)
     spans = Static(tuple(range(around.before + start, around.before + start + columns) for start in starts))
     tile, wide, one_row = map(Static, (shape, shape._replace(axes=(Axis(height), around)), Tile((Axis(columns),))))
     window, middle = Static(reach), Static((reach, reach))
@@ -76,7 +78,7 @@ def flat(shape: Tile, reach: Reach, skew: int, wave: int, is_three_quarters: boo
             # The wave's rows lie in one plane, margins and all. Constant bounds that say so leave no test in the code.
             inside = (start - before * pitch - margin, ((0, height, pitch), (margin, 3 * margin)))
             values = sheared(load(wide, x, inside), spans)
-            own, sums = crop(values, middle), plus_layers(filled(one_row, x, -0.0), values * values)
+            own, sums = crop(values, middle), add_layers(filled(one_row, x, -0.0), values * values)
         else:
             values = sheared(load_flat(wide, x, (start - before * pitch, pitch, size)), spans)
             own, sums = crop(values, middle), sums_down_planes(values * values, window, plane - pixel, width, plane)

@@ -4,8 +4,11 @@ import importlib as _importlib
 import typing as _typing
 
 from pyhipdnn import reference
-from pyhipdnn._errors import NotSupportedError
-from pyhipdnn._functions.activation import (
+from pyhipdnn._core.activations import Activation
+from pyhipdnn._core.errors import NotSupportedError
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.settings import configure_logging as _configure_logging
+from pyhipdnn._ops.activation.functions import (
     abs,
     activate,
     activate_backward,
@@ -21,16 +24,15 @@ from pyhipdnn._functions.activation import (
     softplus,
     tanh,
 )
-from pyhipdnn._functions.batchnorm import batch_norm
-from pyhipdnn._functions.conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
-from pyhipdnn._functions.lrn import local_response_norm, local_response_norm_backward
+from pyhipdnn._ops.batchnorm.functions import batch_norm
+from pyhipdnn._ops.conv.functions import conv, conv_backward_data, conv_backward_weight, conv_transpose
+from pyhipdnn._ops.lrn.functions import local_response_norm, local_response_norm_backward
 from pyhipdnn._planning.explanations import explain
 from pyhipdnn._planning.plans import plan
-from pyhipdnn._problems import Activation, Problem
-from pyhipdnn._settings import configure_logging as _configure_logging
 
 if _typing.TYPE_CHECKING:
-    from pyhipdnn._tuning import benchmarking, tune
+    from pyhipdnn._tune import tune
+    from pyhipdnn._tuning import benchmarking
     from pyhipdnn._verification import verify
 
 __all__ = [
@@ -66,7 +68,7 @@ __all__ = [
     "verify",
 ]
 
-_LOADED_ON_USE = {"benchmarking": "_tuning", "tune": "_tuning", "verify": "_verification"}
+_LOADED_ON_USE = {"benchmarking": "_tuning", "tune": "_tune", "verify": "_verification"}
 
 
 def __getattr__(name: str) -> _typing.Any:

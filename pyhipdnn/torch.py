@@ -9,10 +9,10 @@ from collections.abc import Callable as _Callable
 import torch as _torch
 
 from pyhipdnn._arrays.torch_arrays import refuse_tangent as _refuse_tangent
-from pyhipdnn._functions import activation as _activations
-from pyhipdnn._functions import lrn as _lrn
-from pyhipdnn._problems import Activation as _Activation
-from pyhipdnn._problems.activation_table import ACTIVATIONS as _ACTIVATIONS
+from pyhipdnn._core.activations import ACTIVATIONS as _ACTIVATIONS
+from pyhipdnn._core.activations import Activation as _Activation
+from pyhipdnn._ops.activation import functions as _activations
+from pyhipdnn._ops.lrn import functions as _lrn
 
 __all__ = [
     "LocalResponseNorm",

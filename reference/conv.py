@@ -23,7 +23,7 @@ def _per_axis(value: Any, count: int) -> list[Any]:
     return [int(value)] * count if isinstance(value, int | np.integer) else list(value)
 
 
-class _Geometry:
+class _Correlation:
     """How filters of spatial shape `taps` slide over an image of spatial shape `extents`."""
 
     def __init__(
@@ -90,7 +90,7 @@ def conv(
     workspace_limit: int | None = None,
 ) -> Array:
     """`activation(x * w + bias + residual)`, where `*` is cross-correlation."""
-    geometry = _Geometry(x.shape[2:], w.shape[2:], stride, padding, dilation)
+    geometry = _Correlation(x.shape[2:], w.shape[2:], stride, padding, dilation)
     y, filters = np.zeros((x.shape[0], w.shape[0], *geometry.outputs)), _grouped_filters(wide(w), groups)
     for tap, patch in geometry.patches(wide(x), groups):
         y += (filters[tap].copy() @ patch).reshape(y.shape)
@@ -115,7 +115,7 @@ def conv_backward_data(
     workspace_limit: int | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to its input."""
-    geometry = _Geometry(x_shape[2:], w.shape[2:], stride, padding, dilation)
+    geometry = _Correlation(x_shape[2:], w.shape[2:], stride, padding, dilation)
     dx, filters, responses = np.zeros(x_shape), _grouped_filters(wide(w), groups), _grouped(wide(dy), groups)
     for tap, outputs, pixels in geometry.meetings():
         dx[pixels] += (filters[tap].copy().mT @ responses).reshape(*x_shape[:2], *dy.shape[2:])[outputs]
@@ -138,7 +138,7 @@ def conv_backward_weight(
     workspace_limit: int | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to its filters."""
-    geometry = _Geometry(x.shape[2:], w_shape[2:], stride, padding, dilation)
+    geometry = _Correlation(x.shape[2:], w_shape[2:], stride, padding, dilation)
     dw, responses = _grouped_filters(np.zeros(w_shape), groups), _grouped(wide(dy), groups)
     for tap, patch in geometry.patches(wide(x), groups):
         for response, image in zip(responses, patch, strict=True):
@@ -166,7 +166,7 @@ def conv_transpose(
     count = x.ndim - 2
     extents = [n * s for n, s in zip(x.shape[2:], _per_axis(stride, count), strict=True)]
     if not (isinstance(padding, str) and padding == "same"):
-        g = _Geometry(extents, w.shape[2:], stride, padding, dilation)
+        g = _Correlation(extents, w.shape[2:], stride, padding, dilation)
         axes = zip(x.shape[2:], g.strides, g.reaches, g.padding, _per_axis(output_padding, count), strict=True)
         extents = [(n - 1) * s + reach - sum(pair) + extra for n, s, reach, pair, extra in axes]
     shape = (x.shape[0], w.shape[1] * groups, *extents)

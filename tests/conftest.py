@@ -6,8 +6,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pyhipdnn._core.errors import Unavailable
 from pyhipdnn._devices import find_device
-from pyhipdnn._errors import Unavailable
 
 settings.register_profile("ci", derandomize=True, deadline=None, max_examples=30, suppress_health_check=HealthCheck)
 settings.register_profile("thorough", settings.get_profile("ci"), derandomize=False, max_examples=1000)

@@ -1,8 +1,11 @@
 """The package's public names, the direction of its imports, and what importing it loads."""
 
 import ast
+import collections
+import graphlib
 import importlib
 import inspect
+import os
 import pkgutil
 import subprocess
 import sys
@@ -27,19 +30,16 @@ PUBLIC = {
 }
 LAYERS = [
     "kernels reference",
-    "_errors",
-    "_children _settings",
-    "_problems",
+    "_core",
     "_devices",
     "_arrays _engines",
     "_costs",
-    "_planning",
-    "_functions",
-    "_graph",
+    "_accuracy _planning",
+    "_ops _tuning",
+    "_suites graph",
     "_sources",
-    "_verification",
-    "_tuning",
-    "compat graph torch",
+    "_tune _verification",
+    "compat torch",
     "_cli",
     "__main__",
 ]
@@ -82,6 +82,42 @@ def test_every_part_has_a_layer():
 def test_imports_point_one_way(part):
     used = {name.split(".")[1] for name in imported_by(part) if name.startswith("pyhipdnn.")} & LEVELS.keys()
     assert [other for other in used - {part} if LEVELS[other] >= LEVELS[part]] == []
+
+
+def sources():
+    """Each module's syntax tree, by its name."""
+    root = Path(pyhipdnn.__file__).parent
+    paths = (Path(folder, name) for folder, _, names in os.walk(root, followlinks=True) for name in names)
+    names = {
+        path: ("pyhipdnn", *path.relative_to(root).with_suffix("").parts) for path in paths if path.suffix == ".py"
+    }
+    return {".".join(parts): ast.parse(path.read_text()) for path, parts in names.items()}
+
+
+def test_no_module_imports_itself_through_others():
+    trees, needs = sources(), collections.defaultdict(set)
+    for name, tree in trees.items():
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
+            for alias in node.names:
+                forms = (f"{base}.{alias.name}", f"{base}.{alias.name}.__init__", base, f"{base}.__init__")
+                needs[name].update([form for form in forms if form in trees][:1])
+    assert sum(map(len, needs.values())) > 500
+    graphlib.TopologicalSorter(needs).prepare()  # raises CycleError, which names the circle
+
+
+@pytest.mark.parametrize(
+    "part", [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "compat", "torch")]
+)
+def test_shared_code_knows_no_operator(part):
+    known = [name for name in imported_by(part) if name.startswith("pyhipdnn._ops")]
+    assert known == []
+
+
+def test_each_class_has_a_name_of_its_own():
+    classes = (node for tree in sources().values() for node in tree.body if isinstance(node, ast.ClassDef))
+    counts = collections.Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_references_need_only_numpy():

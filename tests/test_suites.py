@@ -5,8 +5,9 @@ import itertools
 import pytest
 from test_driver_commands import real_list
 
-from pyhipdnn._problems.tensor import channels_last
-from pyhipdnn._sources import SUITES, network, read_problems, suite
+from pyhipdnn._core.tensor import channels_last
+from pyhipdnn._sources import read_problems
+from pyhipdnn._suites import SUITES, network, suite
 
 
 def layers(name, operator):

@@ -8,7 +8,7 @@ import pytest
 from interop_tools import torch_device, values
 
 from pyhipdnn import Activation
-from pyhipdnn._problems.activation_table import ACTIVATIONS
+from pyhipdnn._core.activations import ACTIVATIONS
 
 torch = pytest.importorskip("torch")
 ours = pytest.importorskip("pyhipdnn.torch")

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..launch import MAX_BLOCK
-from .hardware import F32, GPUHardware, Value, call
+from llvmlite import ir
+
+from ..lang.hardware import F32, I32, GPUHardware, Value, call
+from ..lang.launch import MAX_BLOCK, wave_width
 
 _INSTRUCTIONS = {"exp2": "exp2", "log2": "log", "rsqrt": "rsq", "sqrt": "sqrt", "reciprocal": "rcp"}
 
@@ -20,6 +22,16 @@ class AMDHardware(GPUHardware):
     def __init__(self, arch: str) -> None:
         # LLVM 22 fails an assertion when it may use each half of a register by itself.
         self.features = "-real-true16" if arch.startswith(("gfx11", "gfx12")) else ""
+        self.wave = wave_width(arch)
 
     def approximation(self, name: str) -> Callable[[Any, Value], Value]:
         return lambda builder, x: call(builder, f"llvm.amdgcn.{_INSTRUCTIONS[name]}.f32", F32, x)
+
+    def exchange(self, builder: Any, word: Value, lane: Value, distance: int) -> Value:
+        byte = builder.shl(builder.xor(lane, I32(distance)), I32(2))
+        return call(builder, "llvm.amdgcn.ds.bpermute", I32, byte, word)
+
+    def barrier(self, builder: Any) -> None:
+        builder.fence("release", "workgroup")
+        call(builder, "llvm.amdgcn.s.barrier", ir.VoidType())
+        builder.fence("acquire", "workgroup")

@@ -6,9 +6,9 @@ from typing import Any
 
 from numba import extending, types
 
-from ..launch import Kernel
-from ..packs import Pointer, Typed, inlined
-from .hardware import I32, I64, GPUHardware, Value, call
+from ..lang.hardware import I32, I64, GPUHardware, Value, call
+from ..lang.launch import Kernel
+from ..lang.packs import Pointer, Typed, inlined
 
 
 def body_of(kernel: Kernel) -> Any:

@@ -10,11 +10,11 @@ from numba import extending, types
 from numba.core import compiler, registry
 from numba.core.compiler_lock import global_compiler_lock
 
-from .. import packs
-from ..launch import CodeObject, Kernel
-from ..rows import Row
+from ..lang import packs
+from ..lang.hardware import F32, I16, I32, Hardware, Value, call, compiling_for, splat
+from ..lang.launch import CodeObject, Kernel
+from ..lang.vectors import Vector
 from .bodies import arguments_of, body_of
-from .hardware import F32, I16, I32, Hardware, Value, call, compiling_for, splat
 
 packs.register(extending)
 
@@ -34,11 +34,11 @@ class CPUWithAVX512(CPUHardware):
             results = []
             for first in range(0, exponents.type.count, self._LANES):
                 lanes = range(first, first + self._LANES)
-                parts = [v if v.type == I32 else Row(builder, v).pick(lanes).value for v in operands]
+                parts = [v if v.type == I32 else Vector(builder, v).pick(lanes).value for v in operands]
                 unmasked = (parts[0], I16(-1), I32(self._USUAL_ROUNDING))
                 result = call(builder, f"llvm.x86.avx512.mask.{name}.ps.512", parts[0].type, *parts, *unmasked)
-                results.append(Row(builder, result))
-            return functools.reduce(Row.followed_by, results).value
+                results.append(Vector(builder, result))
+            return functools.reduce(Vector.followed_by, results).value
 
         fractions = each_register("reduce", exponents, I32(self._TO_NEAREST_SILENTLY))
         return fractions, lambda values: each_register("scalef", values, builder.fsub(exponents, fractions))

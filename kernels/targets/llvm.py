@@ -9,11 +9,11 @@ from typing import Any
 import numba
 from llvmlite import binding as llvm
 
-from ..launch import CodeObject, Kernel
+from ..lang.hardware import I32, GPUHardware, compiling_for
+from ..lang.launch import CodeObject, Kernel
 from .amd import AMDHardware
 from .amd_linker import link
 from .bodies import add_attributes, gpu_entry, symbol_of
-from .hardware import I32, GPUHardware, compiling_for
 from .lowering import lower
 from .nvidia import NVIDIAHardware
 

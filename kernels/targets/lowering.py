@@ -11,7 +11,7 @@ from numba import extending, types
 from numba.core import codegen, compiler, registry
 from numba.core.compiler_lock import global_compiler_lock
 
-from .. import packs
+from ..lang import packs
 
 
 class _Collector(codegen.JITCodeLibrary):

@@ -8,10 +8,10 @@ from numba import types
 from numba.cuda import compiler, dispatcher, extending
 from numba.cuda.cudadrv import nvrtc
 
-from .. import packs
-from ..launch import MAX_BLOCK, CodeObject, Kernel
+from ..lang import packs
+from ..lang.hardware import compiling_for
+from ..lang.launch import MAX_BLOCK, CodeObject, Kernel
 from .bodies import gpu_entry
-from .hardware import compiling_for
 from .nvidia import NVIDIAHardware, compute_capability
 
 packs.register(extending)

@@ -7,11 +7,11 @@ from numba import extending, types
 from numba.hip import amdgcn, compiler, dispatcher
 from rocm import comgr
 
-from .. import packs
-from ..launch import CodeObject, Kernel
+from ..lang import packs
+from ..lang.hardware import compiling_for
+from ..lang.launch import CodeObject, Kernel
 from .amd import AMDHardware
 from .bodies import add_attributes, gpu_entry, symbol_of
-from .hardware import compiling_for
 
 packs.register(extending)
 

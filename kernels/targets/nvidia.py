@@ -5,8 +5,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..launch import MAX_BLOCK
-from .hardware import F32, I16, I32, I64, GPUHardware, Value, call, lanes_of, type_suffix, vector_of
+from ..lang.hardware import F32, I16, I32, I64, GPUHardware, Value, call, lanes_of, type_suffix, vector_of
+from ..lang.launch import MAX_BLOCK
 
 _INSTRUCTIONS = {"exp2": "ex2", "log2": "lg2", "rsqrt": "rsqrt", "sqrt": "sqrt", "reciprocal": "rcp"}
 
@@ -25,9 +25,24 @@ class NVIDIAHardware(GPUHardware):
     calling_convention = "ptx_kernel"
     kernel_attributes = (f'"nvvm.maxntid"="{MAX_BLOCK}"',)
     block_index, thread_index = "llvm.nvvm.read.ptx.sreg.ctaid.x", "llvm.nvvm.read.ptx.sreg.tid.x"
+    wave = 32
 
     def __init__(self, arch: str) -> None:
-        self.converts_pairs = compute_capability(arch) >= (8, 0)
+        self.is_ampere_or_newer = compute_capability(arch) >= (8, 0)
+
+    def exchange(self, builder: Any, word: Value, lane: Value, distance: int) -> Value:
+        text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
+        return builder.asm(ir.FunctionType(I32, [I32]), text, "=r,r", [word], side_effect=True)
+
+    def barrier(self, builder: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "barrier.sync 0;", "~{memory}", [], side_effect=True)
+
+    def maximum(self, builder: Any, a: Value, b: Value) -> Value:
+        if a.type.element != F32 or not self.is_ampere_or_newer:
+            return None
+        pairs = zip(lanes_of(builder, a), lanes_of(builder, b), strict=True)
+        text = "max.NaN.f32 $0, $1, $2;"
+        return vector_of(builder, [_ptx(builder, text, "=f,f,f", F32, *pair, movable=True) for pair in pairs])
 
     def approximation(self, name: str) -> Callable[[Any, Value], Value]:
         return lambda builder, x: _ptx(builder, f"{_INSTRUCTIONS[name]}.approx.ftz.f32 $0, $1;", "=f,f", F32, x)
@@ -62,11 +77,11 @@ class NVIDIAHardware(GPUHardware):
 
     def narrow(self, builder: Any, dtype: str, floats: Value) -> Value:
         kind, lanes = "f16" if dtype == "float16" else "bf16", lanes_of(builder, floats)
-        if self.converts_pairs and len(lanes) > 1:
+        if self.is_ampere_or_newer and len(lanes) > 1:
             pairs = zip(lanes[1::2], lanes[::2], strict=True)
             return vector_of(
                 builder, [_ptx(builder, f"cvt.rn.{kind}x2.f32 $0, $1, $2;", "=r,f,f", I32, *p) for p in pairs]
             )
-        if self.converts_pairs or kind == "f16":
+        if self.is_ampere_or_newer or kind == "f16":
             return vector_of(builder, [_ptx(builder, f"cvt.rn.{kind}.f32 $0, $1;", "=h,f", I16, x) for x in lanes])
         return super().narrow(builder, dtype, floats)

@@ -1,11 +1,12 @@
 """What a call needs from an array library."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pyhipdnn._core.tensor import FLOAT_DTYPES, FULL_ALIGNMENT, Tensor
 from pyhipdnn._devices import Device, Stream
-from pyhipdnn._problems.tensor import FULL_ALIGNMENT, ITEMSIZES, Tensor
 
 Signature = tuple[Any, ...]
 """Everything about an array that a plan depends on. Cheap to make and to hash; only its library reads it."""
@@ -13,14 +14,14 @@ Allocator = Callable[[], tuple[Any, int]]
 """Returns a new array and its address."""
 
 
-class Library(ABC):
+class ArrayLibrary(ABC):
     @abstractmethod
     def describe(self, array: Any) -> tuple[int, Signature]:
         """The array's address and signature. This runs in every call, and may raise if `admit` would."""
 
     @abstractmethod
-    def tensor(self, name: str, array: Any) -> Tensor:
-        """Raises TypeError, naming the argument, if no operator takes such an array."""
+    def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
+        """Raises TypeError, naming the argument, unless the array has one of `dtypes`."""
 
     @abstractmethod
     def device(self, array: Any) -> Device: ...
@@ -66,10 +67,10 @@ class Library(ABC):
         return result
 
 
-def checked_dtype(name: str, dtype: str) -> str:
-    if dtype not in ITEMSIZES:
-        raise TypeError(f"{name} must have dtype float16, bfloat16, float32 or float64, not {dtype}")
-    return dtype
+@functools.lru_cache(64)
+def dtype_name(dtype: Any) -> str:
+    """NumPy spells out a dtype's name anew each time, which takes as long as a small call."""
+    return str(dtype.name if dtype.isnative else f"byte-swapped {dtype.name}")
 
 
 def alignment(address: int) -> int:
@@ -79,3 +80,11 @@ def alignment(address: int) -> int:
 def host_alignment(is_aligned: bool) -> int:
     """CPU kernels take vectors from any element's address, so only a split element is another problem."""
     return FULL_ALIGNMENT if is_aligned else 1
+
+
+def is_capturing(stream: Stream) -> bool:
+    if not stream.ptr:  # the CPU's, or the default stream, which cannot be captured
+        return False
+    from cupy.cuda import runtime
+
+    return bool(runtime.streamIsCapturing(stream.ptr))

@@ -1,25 +1,28 @@
 """CuPy's arrays, on ROCm or CUDA."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 from cupy.cuda import alloc, get_current_stream
 from cupy.cuda.runtime import getDevice
 
-from pyhipdnn._arrays.base import Allocator, Library, Signature, alignment, checked_dtype
-from pyhipdnn._arrays.ordering import is_capturing
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, dtype_name, is_capturing
+from pyhipdnn._core import checks
+from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, dense_steps, numpy_dtype
 from pyhipdnn._devices import Device, Stream, gpu
-from pyhipdnn._problems.tensor import Tensor, dense_steps, numpy_dtype
 
 
-class CuPyArrays(Library):
+class CuPyArrays(ArrayLibrary):
     def describe(self, array: Any) -> tuple[int, Signature]:
         data = array.data
         address = data.ptr
         return address, (array.shape, array.strides, array.dtype, address & 15, data.device_id, "cupy")
 
-    def tensor(self, name: str, array: Any) -> Tensor:
-        return Tensor(checked_dtype(name, array.dtype.name), array.shape, array.strides, alignment(array.data.ptr))
+    def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
+        return Tensor(
+            checks.dtype(name, dtype_name(array.dtype), dtypes), array.shape, array.strides, alignment(array.data.ptr)
+        )
 
     def device(self, array: Any) -> Device:
         return gpu(array.data.device_id)

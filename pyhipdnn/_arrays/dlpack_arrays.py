@@ -11,18 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from pyhipdnn._arrays.base import Allocator, Library, Signature
-from pyhipdnn._arrays.libraries import find_library
-from pyhipdnn._arrays.ordering import is_capturing
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, is_capturing
+from pyhipdnn._arrays.numpy_arrays import NUMPY
+from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, dense_steps, numpy_dtype
 from pyhipdnn._devices import Device, Stream
-from pyhipdnn._problems.tensor import Tensor, dense_steps, numpy_dtype
 
 _CPU, _CUDA, _ROCM, _CUDA_MANAGED = 1, 2, 10, 13
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that has less."""
 
 
-class DLPackArrays(Library):
+class DLPackArrays(ArrayLibrary):
     def __init__(self, namespace: Any, *, is_mutable: bool) -> None:
         self._namespace, self._is_mutable = namespace, is_mutable
         self._places: dict[Device, Any] = {}
@@ -40,9 +39,9 @@ class DLPackArrays(Library):
         address, signature = library.describe(view)
         return address, (self, signature)
 
-    def tensor(self, name: str, array: Any) -> Tensor:
+    def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
         library, view = _seen(array)
-        return library.tensor(name, view)
+        return library.tensor(name, view, dtypes)
 
     def device(self, array: Any) -> Device:
         library, view = _seen(array)
@@ -105,7 +104,7 @@ class DLPackArrays(Library):
 
     def deliver(self, result: Any, like: Any) -> Any:
         if not isinstance(result, np.ndarray):
-            _keep_until_done(find_library("out", result).device(result), result)
+            _keep_until_done(_library_of(result).device(result), result)
         is_beyond_dlpack = isinstance(result, np.ndarray) and result.dtype.name == "bfloat16"
         array = self._namespace.asarray(result) if is_beyond_dlpack else self._namespace.from_dlpack(result)
         # A library may have several devices that are all the CPU to DLPack.
@@ -126,9 +125,17 @@ def _view(array: Any) -> Any:
     return cupy.from_dlpack(array)
 
 
-def _seen(array: Any) -> tuple[Library, Any]:
+def _seen(array: Any) -> tuple[ArrayLibrary, Any]:
     view = _view(array)
-    return find_library("the view", view), view
+    return _library_of(view), view
+
+
+def _library_of(view: Any) -> ArrayLibrary:
+    if isinstance(view, np.ndarray):
+        return NUMPY
+    from pyhipdnn._arrays.cupy_arrays import CUPY
+
+    return CUPY
 
 
 class _Scratch:

@@ -4,13 +4,13 @@ import sys
 
 import numpy as np
 
-from pyhipdnn._arrays.base import Library
+from pyhipdnn._arrays.base import ArrayLibrary
 
-LIBRARIES: dict[type, Library] = {}
+LIBRARIES: dict[type, ArrayLibrary] = {}
 """The types seen so far."""
 
 
-def find_library(name: str, array: object) -> Library:
+def find_library(name: str, array: object) -> ArrayLibrary:
     """The library of the argument called `name`. Raises unless that is an array whose memory can be used."""
     library = _library_of(name, array)
     library.admit(name, array)
@@ -22,11 +22,11 @@ def resolved(name: str, array: object) -> object:
     return None if array is None else _library_of(name, array).resolved(array)
 
 
-def _library_of(name: str, array: object) -> Library:
+def _library_of(name: str, array: object) -> ArrayLibrary:
     return LIBRARIES.get(type(array)) or LIBRARIES.setdefault(type(array), _identify(name, array))
 
 
-def _identify(name: str, array: object) -> Library:
+def _identify(name: str, array: object) -> ArrayLibrary:
     if isinstance(array, np.ndarray):
         if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
             raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(...)")

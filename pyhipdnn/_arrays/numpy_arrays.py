@@ -1,23 +1,25 @@
 """NumPy's arrays, on the CPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pyhipdnn._arrays.base import Allocator, Library, Signature, checked_dtype, host_alignment
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, dtype_name, host_alignment
+from pyhipdnn._core import checks
+from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, numpy_dtype
 from pyhipdnn._devices import Device, Stream, cpu
-from pyhipdnn._problems.tensor import Tensor, numpy_dtype
 
 _ALIGNED_AND_WRITEABLE = 0x500
 """Bits of `flags.num`. Reading `flags.writeable` warns for a result of `np.broadcast_arrays`."""
 
 
-class NumPyArrays(Library):
+class NumPyArrays(ArrayLibrary):
     def describe(self, array: Any) -> tuple[int, Signature]:
         return array.ctypes.data, (array.shape, array.strides, array.dtype, array.flags.num & _ALIGNED_AND_WRITEABLE)
 
-    def tensor(self, name: str, array: Any) -> Tensor:
-        dtype = checked_dtype(name, array.dtype.name if array.dtype.isnative else f"byte-swapped {array.dtype.name}")
+    def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
+        dtype = checks.dtype(name, dtype_name(array.dtype), dtypes)
         return Tensor(dtype, array.shape, array.strides, host_alignment(array.flags.aligned))
 
     def device(self, array: Any) -> Device:

@@ -4,17 +4,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pyhipdnn._arrays.base import Library
+from pyhipdnn._arrays.base import ArrayLibrary, is_capturing
 from pyhipdnn._arrays.libraries import LIBRARIES
 from pyhipdnn._devices import Device, Stream
-
-
-def is_capturing(stream: Stream) -> bool:
-    if not stream.ptr:  # the CPU's, or the default stream, which cannot be captured
-        return False
-    from cupy.cuda import runtime
-
-    return bool(runtime.streamIsCapturing(stream.ptr))
 
 
 @contextlib.contextmanager
@@ -23,7 +15,7 @@ def in_order(device: Device, stream: Stream, read: Sequence[Any], written: Seque
 
     `device` must be current, and `find_library` must have seen each array that is not None.
     """
-    owned: dict[Library, tuple[list[Any], list[Any]]] = {}
+    owned: dict[ArrayLibrary, tuple[list[Any], list[Any]]] = {}
     for role, arrays in enumerate((read, written)):
         for array in arrays:
             if array is not None:

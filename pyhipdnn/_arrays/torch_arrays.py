@@ -10,16 +10,17 @@ from torch._C import _is_tracing
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
-from pyhipdnn._arrays.base import Allocator, Library, Signature, alignment, checked_dtype, host_alignment
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, host_alignment
+from pyhipdnn._core import checks
+from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, dense_steps
 from pyhipdnn._devices import Device, Stream, cpu, gpu
-from pyhipdnn._problems.tensor import Tensor, dense_steps
 
 
 class _RawStream(NamedTuple):
     ptr: int
 
 
-class TorchArrays(Library):
+class TorchArrays(ArrayLibrary):
     def describe(self, array: Any) -> tuple[int, Signature]:
         address = array.data_ptr()
         offset = address & 15 if address else None
@@ -50,8 +51,8 @@ class TorchArrays(Library):
     def resolved(self, array: Any) -> Any:
         return array.resolve_neg() if array.is_neg() else array
 
-    def tensor(self, name: str, array: Any) -> Tensor:
-        dtype = checked_dtype(name, str(array.dtype).removeprefix("torch."))
+    def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
+        dtype = checks.dtype(name, str(array.dtype).removeprefix("torch."), dtypes)
         address, itemsize = array.data_ptr(), array.element_size()
         aligned_to = alignment(address) if array.is_cuda else host_alignment(address % itemsize == 0)
         return Tensor(dtype, tuple(array.shape), tuple(step * itemsize for step in array.stride()), aligned_to)

@@ -10,8 +10,8 @@ from typing import Annotated, NoReturn
 import typer
 from rich.console import Console
 
+from pyhipdnn._core.errors import NotSupportedError, Unavailable
 from pyhipdnn._devices import Device, cpu, find_device
-from pyhipdnn._errors import NotSupportedError, Unavailable
 
 CHECK_FAILED, BAD_INPUT, MISSING = 1, 2, 3
 

@@ -21,10 +21,10 @@ def command(
     from rich.progress import track
 
     from pyhipdnn._cli.precompiling import selectable_kernels
+    from pyhipdnn._core.errors import Unavailable
+    from pyhipdnn._core.settings import cache_folder
     from pyhipdnn._devices.architectures import AbsentGPU
     from pyhipdnn._devices.compiler_pool import CompilerPool
-    from pyhipdnn._errors import Unavailable
-    from pyhipdnn._settings import cache_folder
 
     with exit_statuses(), contextlib.ExitStack() as stack:
         pools = {pool.arch: pool for pool in (CompilerPool(name, compiler) for name in ",".join(arch).split(","))}

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 
 from pyhipdnn._cli import diagnoses, trial
 from pyhipdnn._cli.diagnoses import Finding
+from pyhipdnn._core.errors import Declined, Unavailable, describe
+from pyhipdnn._core.settings import cache_folder
 from pyhipdnn._devices import Device, cpu, find_device, gpu
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compilers import GPU_MAKERS, CompilerFailed, CompilerProcess, compilers_for
 from pyhipdnn._devices.installation import Installation
 from pyhipdnn._engines.vendor import CuDNN, MIOpen
-from pyhipdnn._errors import Declined, Unavailable, describe
-from pyhipdnn._settings import cache_folder
 
 _COMMON_ARCH = {"hip": "gfx942", "cuda": "sm_90"}
 _AGREES = "its convolution agrees with the reference"

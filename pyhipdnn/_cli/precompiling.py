@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.handwritten import Handwritten
+from pyhipdnn._engines.steps import copy_problem
 from pyhipdnn._engines.vendor import CuDNN, MIOpen
-from pyhipdnn._problems import Activate, Problem, Tensor
-from pyhipdnn._problems.activation_table import IDENTITY
-from pyhipdnn.kernels.launch import Kernel
+from pyhipdnn.kernels.lang.launch import Kernel
 
 _ALIGNMENTS = (16, 8, 4, 2)
 
@@ -40,7 +41,7 @@ def _placements(problem: Problem) -> list[Problem]:
 def _steps_for_overlap(problem: Problem) -> list[Problem]:
     """What runs when `out` overlaps an input: the problem on temporaries, and a copy out of each."""
     outputs = _present(problem, problem.OUTPUTS)
-    copies = [Activate(x=tensor.like(), out=tensor, activation=IDENTITY) for tensor in outputs.values()]
+    copies = [copy_problem(tensor.like(), tensor) for tensor in outputs.values()]
     return [problem.replace(**{name: tensor.like() for name, tensor in outputs.items()}), *copies]
 
 

@@ -6,9 +6,10 @@ import typer
 from typer.core import TyperCommand
 
 from pyhipdnn._cli.common import BAD_INPUT, MISSING, fail, tell
-from pyhipdnn._problems import Problem
-from pyhipdnn._sources import SUITES, Reading
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._sources import Reading
 from pyhipdnn._sources.driver import is_ours
+from pyhipdnn._suites import SUITES
 
 PROBLEMS_HELP = (
     f"A suite ({', '.join(SUITES)}), a quoted problem or MIOpenDriver command, a file or log that holds such lines, "

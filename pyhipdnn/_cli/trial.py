@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyhipdnn import reference
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._costs import known_costs
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import Candidate, Engine
-from pyhipdnn._engines.handwritten import best
+from pyhipdnn._engines.steps import best
 from pyhipdnn._planning.choice import preference
-from pyhipdnn._problems import Conv, Tensor
-from pyhipdnn.kernels.launch import CodeObject, Kernel
+from pyhipdnn.kernels.lang.launch import CodeObject, Kernel
 
 _TAPS, _SIDE = 3, 8
 _X_SHAPE, _W_SHAPE = (2, 8, _SIDE + _TAPS - 1, _SIDE + _TAPS - 1), (16, 8, _TAPS, _TAPS)
-_PROBLEM = Conv(x=Tensor.dense("float32", _X_SHAPE), w=Tensor.dense("float32", _W_SHAPE))
+_PROBLEM = Problem.parse(f"conv x={Tensor.dense('float32', _X_SHAPE)} w={Tensor.dense('float32', _W_SHAPE)}")
 # Whole numbers, so that a right result is all but exact however it is summed.
 _X, _W = (np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32) for shape in (_X_SHAPE, _W_SHAPE))
 _TOLERANCE = 0.01
@@ -42,7 +44,7 @@ def try_vendor(device: Device, engine: Engine) -> None:
     """Takes a method that needs none of our kernels, so that their faults do not count against it."""
     with device.selected():
         alone = [candidate for candidate in engine.candidates(_PROBLEM, device) if not candidate.kernels]
-        _run(preference(_PROBLEM, device, alone)[0].candidate, device)
+        _run(preference(_PROBLEM, known_costs(device), alone)[0].candidate, device)
 
 
 def try_cupy(device: Device) -> None:

@@ -8,11 +8,11 @@ import typer
 
 from pyhipdnn._cli import common, reports
 from pyhipdnn._cli.problems import ProblemsArgument, load_problems
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs.tables import further_table, user_table
-from pyhipdnn._problems import Problem
 
 if TYPE_CHECKING:
-    from pyhipdnn._tuning.report import Report
+    from pyhipdnn._tuning.report import TuningReport
 
 INTERRUPTED = 130
 
@@ -65,7 +65,7 @@ def part_of(problems: list[Problem], index: int, count: int) -> list[Problem]:
     return [problem for problem in problems if problem in own]
 
 
-def _exit_status(report: "Report") -> int:
+def _exit_status(report: "TuningReport") -> int:
     if any(result.failures for result in report.results):
         return common.CHECK_FAILED
     if any(result.status == "too large" for result in report.results):

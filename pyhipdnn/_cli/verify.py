@@ -8,11 +8,11 @@ import typer
 
 from pyhipdnn._cli import common, reports
 from pyhipdnn._cli.problems import PROBLEMS_HELP, load_problems
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
-from pyhipdnn._problems import Problem
 
 if TYPE_CHECKING:
-    from pyhipdnn._verification.results import Report
+    from pyhipdnn._verification.report import Report
 
 
 def command(

@@ -2,17 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+import operator
+import re
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from pyhipdnn._costs.model import Model, position
+from pyhipdnn._core.errors import Declined
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._costs.model import Model
 from pyhipdnn._costs.rows import Row, arch_of, engine_of
 from pyhipdnn._costs.tables import layers
+from pyhipdnn._costs.versions import dependencies, versions
 from pyhipdnn._devices import Device
-from pyhipdnn._engines import Candidate, engines
-from pyhipdnn._engines.handwritten import Handwritten
-from pyhipdnn._errors import Declined, Unavailable
-from pyhipdnn._problems import Problem
+from pyhipdnn._engines import Candidate
 
 
 class Cost(NamedTuple):
@@ -24,16 +26,8 @@ class Cost(NamedTuple):
     """Why the candidate must not run. Its `prepare` then declines, with this reason."""
 
 
-def versions(candidates: Iterable[Candidate], device: Device) -> dict[str, str]:
-    """What measurements of these candidates depend on. A vendor's candidate may use our kernels too."""
-    names = dict.fromkeys(name for c in candidates for name in (c.engine, Handwritten.name if c.kernels else c.engine))
-    found = {}
-    for name in names:
-        try:
-            found[name] = engines()[name].version(device)
-        except Unavailable:
-            found[name] = "unknown"
-    return found
+_FIRST_SHAPE = re.compile(r"=\w+:(?:scalar|(\d{1,20}(?:x\d{1,20})*))")
+_BY_TIME = operator.attrgetter("seconds")
 
 
 class Costs:
@@ -45,15 +39,29 @@ class Costs:
         for rows in tables:
             for row in reversed(rows):
                 self._rows.setdefault(row.problem, []).append(row)
-        self._models: dict[str, Model] = {}
+        self._shapes = set(map(_first_shape, self._rows))
+        # A stale row, or one from a sibling of this device, is better than none.
+        name, arch = device.traits.name, arch_of(device.traits)
+        usable = ([row for row in rows if row.arch == arch] for rows in self._rows.values())
+        self._model = Model(min(rows, key=lambda row: row.device != name) for rows in usable if rows)
 
     def rows_of(self, problem: Problem) -> list[Row]:
         """The problem's rows from this device, in order of precedence."""
-        rows = self._rows.get(str(problem), []) if self._rows else []
-        return [row for row in rows if row.device == self.device.traits.name]
+        if problem.first.shape not in self._shapes:  # spares a new shape the spelling of its problem
+            return []
+        return [row for row in self._rows.get(str(problem), []) if row.device == self.device.traits.name]
 
     def winner(self, problem: Problem) -> str | None:
+        """The engine that was fastest when this problem was measured. It loads no engine."""
         return next((engine_of(row.chosen) for row in self.rows_of(problem) if row.chosen), None)
+
+    def favourites(self, problem: Problem) -> dict[str, str]:
+        """The name of each engine's best candidate when this problem was last measured."""
+        for row in self.rows_of(problem):
+            times = {name: m.us for name, m in row.measurements.items() if m.us and not m.departs}
+            best_last = sorted(times, key=lambda name: (name != row.chosen, times[name]), reverse=True)
+            return {engine_of(name): name.partition(":")[2] for name in best_last}
+        return {}
 
     def current_row(self, problem: Problem, candidates: Sequence[Candidate]) -> Row | None:
         """A row that leaves nothing to measure."""
@@ -67,6 +75,9 @@ class Costs:
     def rank(self, problem: Problem, candidates: Sequence[Candidate]) -> list[Cost]:
         """The candidates with their costs, best first."""
         holding = self._holding(problem, candidates)
+        if not holding:
+            factors = zip(candidates, self._factors(problem, candidates), strict=True)
+            return sorted([Cost(c, c.estimate * factor, "estimated") for c, factor in factors], key=_BY_TIME)
         costs = {name: _measured(c, holding[name]) for c in candidates if (name := str(c)) in holding}
         unmeasured = [c for c in candidates if not costs.get(str(c))]
         for candidate, factor in zip(unmeasured, self._factors(problem, unmeasured), strict=True):
@@ -90,28 +101,16 @@ class Costs:
         if rows := self.rows_of(problem):
             today = versions(candidates, self.device)
             for row in rows:
-                stale = {name for name, version in today.items() if row.versions.get(name) != version}
-                for c in candidates:
-                    if str(c) in row.measurements and not (
-                        c.engine in stale or (c.kernels and Handwritten.name in stale)
-                    ):
-                        found.setdefault(str(c), row)
+                fresh = {name for name, version in today.items() if row.versions.get(name) == version}
+                for candidate in candidates:
+                    if str(candidate) in row.measurements and fresh.issuperset(dependencies(candidate)):
+                        found.setdefault(str(candidate), row)
         return found
 
     def _factors(self, problem: Problem, candidates: Sequence[Candidate]) -> list[float]:
         if not (self._rows and candidates):
             return [1.0] * len(candidates)
-        if problem.operator not in self._models:
-            self._models[problem.operator] = Model(self._examples(problem.operator))
-        return self._models[problem.operator].factors(position(problem), [str(c) for c in candidates])
-
-    def _examples(self, operator: str) -> list[Row]:
-        """One row for each problem. A stale one, or one from a sibling of this device, is better than none."""
-        name, arch = self.device.traits.name, arch_of(self.device.traits)
-        usable = (
-            [row for row in rows if row.arch == arch] for rows in self._rows.values() if rows[0].operator == operator
-        )
-        return [min(rows, key=lambda row: row.device != name) for rows in usable if rows]
+        return self._model.factors(problem, [str(candidate) for candidate in candidates])
 
     def misses(self, problem: Problem, candidates: Sequence[Candidate], *, are_all: bool) -> list[str]:
         """Why rows that name this problem do not hold for these candidates."""
@@ -131,6 +130,11 @@ class Costs:
         if are_all and row.chosen and row.chosen not in map(str, candidates):
             found.append(f"the measured winner, {row.chosen}, is no longer offered")
         return found
+
+
+def _first_shape(problem: str) -> tuple[int, ...]:
+    found = _FIRST_SHAPE.search(problem)
+    return tuple(map(int, found[1].split("x"))) if found and found[1] else ()
 
 
 def _measured(candidate: Candidate, row: Row) -> Cost | None:

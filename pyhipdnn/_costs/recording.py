@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pyhipdnn._core.errors import warn_once
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs.shared_files import append_lines, locked
-from pyhipdnn._errors import warn_once
-from pyhipdnn._problems import Problem
 
 
 @dataclass

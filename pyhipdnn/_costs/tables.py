@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from pyhipdnn._core.errors import warn_once
+from pyhipdnn._core.settings import cache_folder, make_private_folder
 from pyhipdnn._costs.rows import MARKER, Row, decode, encode
 from pyhipdnn._costs.shared_files import append_lines, locked
-from pyhipdnn._errors import warn_once
-from pyhipdnn._settings import cache_folder, make_private_folder
 
 SHIPPED = Path(__file__).with_name("shipped")
 _HEAD_BYTES = 1 << 16
@@ -18,14 +18,14 @@ class Table:
     """A table's file, which need not exist yet. Only `clear` takes anything out of it."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._name = path, str(path)
         self._cached: tuple[object, list[Row]] = None, []
         self._warned = False
 
     def rows(self) -> list[Row]:
         """Oldest first, and the same list for as long as the file is unchanged. Raises OSError."""
         try:
-            status = self.path.stat()
+            status = os.stat(self._name)  # noqa: PTH116  (every new shape pays for this)
             stamp = status.st_ino, status.st_size, status.st_mtime_ns
         except (FileNotFoundError, NotADirectoryError):
             stamp = None
@@ -98,7 +98,18 @@ _table, _user_table = functools.cache(Table), functools.cache(UserTable)
 
 
 def user_table() -> UserTable:
+    return _user_table_under(os.environ.get("PYHIPDNN_CACHE_DIR") or (os.environ.get("XDG_CACHE_HOME"),))
+
+
+@functools.cache
+def _user_table_under(environment: object) -> UserTable:
+    """Finding the cache folder costs more than the rest of a call on a new shape."""
     return _user_table(cache_folder())
+
+
+@functools.cache
+def _shipped(folder: Path, arch: str) -> list[Row]:
+    return Table(folder / f"{arch}.jsonl").rows()
 
 
 def table_at(path: str | os.PathLike[str] | None) -> Table:
@@ -122,4 +133,4 @@ def layers(arch: str) -> list[list[Row]]:
             found.append(further.rows())
         except OSError as error:
             warn_once(f"PYHIPDNN_TABLE is ignored: {error}")
-    return [*found, _table(SHIPPED / f"{arch}.jsonl").rows()]
+    return [*found, _shipped(SHIPPED, arch)]

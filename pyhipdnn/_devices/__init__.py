@@ -2,9 +2,9 @@
 
 import functools
 
+from pyhipdnn._core import checks
+from pyhipdnn._core.errors import NotSupportedError, Unavailable
 from pyhipdnn._devices.base import Device, Run, Stream, Traits
-from pyhipdnn._errors import NotSupportedError, Unavailable
-from pyhipdnn._problems import checks
 
 __all__ = ["Device", "Run", "Stream", "Traits", "cpu", "find_device", "gpu", "required_device"]
 

@@ -3,22 +3,24 @@
 import contextlib
 import struct
 import threading
+from array import array as typed_array
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyhipdnn._core.errors import Unavailable, describe
+from pyhipdnn._core.settings import log
+from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices.architectures import gpu_traits
 from pyhipdnn._devices.base import Device, Run, Stream, Traits
 from pyhipdnn._devices.compilers import named_compiler
-from pyhipdnn._errors import Unavailable, describe
-from pyhipdnn._problems.tensor import Tensor, numpy_dtype
-from pyhipdnn._settings import log
-from pyhipdnn.kernels.launch import CodeObject, Launch
+from pyhipdnn.kernels.lang.launch import CodeObject, Launch
 
 _SLOT_BYTES = 8
 _FIRST_POINTER = 3 * _SLOT_BYTES
+_IN_SLOTS = str.maketrans({"i": "i4x", "f": "f4x"})
 
 
 def current_index() -> int:
@@ -46,11 +48,12 @@ def _read_traits(runtime: Any, index: int) -> Traits:
 class _Arguments(threading.local):
     """One launch's arguments as the driver takes them. Each thread has a copy, since launching releases the GIL."""
 
-    def __init__(self, device: "GPU", values: Sequence[np.generic]) -> None:
+    def __init__(self, device: "GPU", packed: bytes) -> None:
         device.bind_thread()
-        slots = np.frombuffer(bytearray().join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in values), np.uint8)
-        self._addresses = np.arange(0, slots.size, _SLOT_BYTES, dtype=np.uint64) + np.uint64(slots.ctypes.data)
-        self.ready = slots.data, self._addresses.ctypes.data
+        slots = typed_array("B", packed)
+        first = slots.buffer_info()[0]
+        self._addresses = typed_array("Q", range(first, first + len(packed), _SLOT_BYTES))
+        self.ready = slots, self._addresses.buffer_info()[0]
 
 
 class GPU(Device):
@@ -76,12 +79,14 @@ class GPU(Device):
 
     def load(self, launch: Launch) -> Run:
         function, block = self.function(launch.kernel), min(launch.block, self.traits.max_block)
-        rest = [*[np.uint64(0)] * len(launch.pointers), *launch.flat_scalars]
+        codes, scalars = launch.flat_scalars()
+        rest = struct.pack(f"{_SLOT_BYTES * len(launch.pointers)}x{codes.translate(_IN_SLOTS)}", *scalars)
         launches = []
         for first in range(0, launch.items, self.traits.max_items):
             stop = min(first + self.traits.max_items, launch.items)
-            values = [*map(np.int64, (first, stop, block)), *rest]
-            launches.append((-(-(stop - first) // block), _Arguments(self, values)))
+            launches.append(
+                (-(-(stop - first) // block), _Arguments(self, struct.pack("3q", first, stop, block) + rest))
+            )
         # Calling CuPy's function would convert every argument again, at 0.4 us each.
         handle, launch_kernel = function.ptr, self._cupy.cuda.driver.launchKernel
         fill = struct.Struct(f"{len(launch.pointers)}Q").pack_into

@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
+from pyhipdnn._core.errors import Unavailable
 from pyhipdnn._devices.base import Device, Traits
-from pyhipdnn._errors import Unavailable
+from pyhipdnn.kernels.lang.launch import wave_width
 
 _MAX_ITEMS = 2**31
 """HIP refuses a launch of 2^32 work-items, counted in whole blocks."""
 
 
-class _Memory(NamedTuple):
+class _MemorySystem(NamedTuple):
     transfers_per_clock: int = 2
     infinity_cache_bytes: int = 0
 
@@ -19,13 +20,13 @@ class _Memory(NamedTuple):
 # HIP reports the memory controller's clock, which HBM3 and GDDR6 multiply, and leaves out the last level of cache.
 # Each family has the cache of its largest member: too large a figure only costs tuning some memory.
 _DISCRETE_AMD_MEMORY = {
-    "gfx94": _Memory(4, 256 << 20),
-    "gfx95": _Memory(4, 256 << 20),
-    "gfx103": _Memory(16, 128 << 20),
-    "gfx110": _Memory(16, 96 << 20),
-    "gfx120": _Memory(16, 64 << 20),
+    "gfx94": _MemorySystem(4, 256 << 20),
+    "gfx95": _MemorySystem(4, 256 << 20),
+    "gfx103": _MemorySystem(16, 128 << 20),
+    "gfx110": _MemorySystem(16, 96 << 20),
+    "gfx120": _MemorySystem(16, 64 << 20),
 }
-_STRIX_HALO, _STRIX_HALO_MEMORY = "gfx1151", _Memory(8, 32 << 20)
+_STRIX_HALO, _STRIX_HALO_MEMORY = "gfx1151", _MemorySystem(8, 32 << 20)
 """Unlike other integrated GPUs it always has LPDDR5X, and an Infinity Cache."""
 
 
@@ -39,11 +40,11 @@ def parse_arch(text: str) -> tuple[str, str]:
     raise ValueError(f"{text!r} is not an architecture such as gfx942 or sm_90; `pyhipdnn doctor` shows a GPU's")
 
 
-def _memory(arch: str, properties: Mapping[str, Any]) -> _Memory:
+def _memory(arch: str, properties: Mapping[str, Any]) -> _MemorySystem:
     if arch == _STRIX_HALO:
         return _STRIX_HALO_MEMORY
     is_rdna_apu = properties["integrated"] and properties["warpSize"] == 32
-    return _Memory() if is_rdna_apu else _DISCRETE_AMD_MEMORY.get(arch[:-1], _Memory())
+    return _MemorySystem() if is_rdna_apu else _DISCRETE_AMD_MEMORY.get(arch[:-1], _MemorySystem())
 
 
 def gpu_traits(target: str, arch: str, properties: Mapping[str, Any]) -> Traits:
@@ -80,7 +81,7 @@ class AbsentGPU(Device):
             "name": b"",
             "integrated": False,
             "multiProcessorCount": 100,
-            "warpSize": 64 if re.fullmatch("gfx[6-9]..", arch) else 32,
+            "warpSize": wave_width(arch),
             "maxThreadsPerBlock": 1024,
             "maxGridSize": (2**31 - 1,),
             "l2CacheSize": 8 << 20,

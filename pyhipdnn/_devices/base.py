@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices.kernel_cache import compiler_lock, load_kernel
-from pyhipdnn._problems import Tensor
-from pyhipdnn.kernels.launch import CodeObject, Kernel, Launch
+from pyhipdnn.kernels.lang.launch import CodeObject, Kernel, Launch
 
 
 class Stream(Protocol):
@@ -65,6 +65,8 @@ class Device(ABC):
         return f"GPU {self.index}" if self.kind == "gpu" else "the CPU"
 
     def function(self, kernel: Kernel) -> Any:
+        if function := self.loaded.get(kernel):
+            return function
         with compiler_lock:
             if kernel not in self.loaded:
                 self.loaded[kernel] = load_kernel(kernel, self.traits.target, self.traits.arch, self.load_code)
@@ -123,11 +125,9 @@ class Device(ABC):
 
     def place(self, tensor: Tensor, values: NDArray[Any]) -> Any:
         """A new array with exactly `tensor`'s strides and alignment that holds `values`."""
-        from pyhipdnn._devices import cpu
-
         offset, nbytes = footprint(tensor)
         staged = np.zeros(nbytes, np.uint8)
-        cpu().view(staged, offset, tensor)[...] = values
+        np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), staged, offset, tensor.strides)[...] = values
         return self.view(self.upload(staged), offset, tensor)
 
 

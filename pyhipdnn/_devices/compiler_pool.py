@@ -4,13 +4,13 @@ import queue
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+from pyhipdnn._core.errors import Unavailable
+from pyhipdnn._core.settings import log
 from pyhipdnn._devices.architectures import parse_arch
 from pyhipdnn._devices.compilers import GPU_MAKERS, CompilerFailed, CompilerProcess, all_failed, compilers_for
 from pyhipdnn._devices.kernel_cache import Entry
 from pyhipdnn._devices.threads import thread_count
-from pyhipdnn._errors import Unavailable
-from pyhipdnn._settings import log
-from pyhipdnn.kernels.launch import Kernel
+from pyhipdnn.kernels.lang.launch import Kernel
 
 _MAX_PROCESSES = 16
 """Each takes seconds to start and about 400 MB."""

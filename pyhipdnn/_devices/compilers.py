@@ -5,9 +5,9 @@ import os
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pyhipdnn._children import Child, ChildEnded
-from pyhipdnn._errors import Unavailable, describe
-from pyhipdnn.kernels.launch import CodeObject, Kernel
+from pyhipdnn._core.children import Child, ChildEnded
+from pyhipdnn._core.errors import Unavailable, describe
+from pyhipdnn.kernels.lang.launch import CodeObject, Kernel
 from pyhipdnn.kernels.targets import compiler_module
 
 COMPILERS = {"hip": ("llvm", "numba-hip"), "cuda": ("numba-cuda", "llvm"), "cpu": ("numba",)}

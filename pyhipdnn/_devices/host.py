@@ -13,11 +13,11 @@ import numpy as np
 from llvmlite import binding as llvm
 from numpy.typing import NDArray
 
+from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices import threads
 from pyhipdnn._devices.base import Device, Run, Stream, Traits
 from pyhipdnn._devices.compilers import named_compiler
-from pyhipdnn._problems.tensor import Tensor, numpy_dtype
-from pyhipdnn.kernels.launch import CodeObject, Launch
+from pyhipdnn.kernels.lang.launch import CodeObject, Launch
 
 _SECONDS_WORTH_A_THREAD = 100e-6
 _PARTS_PER_THREAD = 8
@@ -62,8 +62,8 @@ class CPU(Device):
 
     def load(self, launch: Launch) -> Run:
         entry, items = self.function(launch.kernel), launch.items
-        scalars = launch.flat_scalars
-        constants = struct.pack("".join(scalar.dtype.char for scalar in scalars), *scalars)
+        codes, scalars = launch.flat_scalars()
+        constants = struct.pack(codes, *scalars)
         pack = struct.Struct(f"{len(launch.pointers)}Q").pack
         units = self.traits.units
         parts = min(_PARTS_PER_THREAD * units, items, int(launch.seconds * units / _SECONDS_WORTH_A_THREAD))

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from pyhipdnn._core.errors import NotSupportedError, Unavailable, describe
+from pyhipdnn._core.settings import cache_folder, log, make_private_folder
 from pyhipdnn._devices.compilers import CompilerFailed, CompilerProcess, all_failed, compilers_for, named_compiler
-from pyhipdnn._errors import NotSupportedError, Unavailable, describe
-from pyhipdnn._settings import cache_folder, log, make_private_folder
-from pyhipdnn.kernels.launch import CodeObject, Kernel, source_version
+from pyhipdnn.kernels.lang.launch import CodeObject, Kernel
+from pyhipdnn.kernels.lang.versions import language_version, module_version
 from pyhipdnn.kernels.targets import compiler_module
 
 Loaded = TypeVar("Loaded")
@@ -38,9 +39,10 @@ class Entry:
 
     def __init__(self, kernel: Kernel, compiler: str, target: str, arch: str) -> None:
         self.kernel, self.compiler, self.target, self.arch = kernel, compiler, target, arch
-        self._key = hashlib.sha256(f"{source_version()} {compiler} {target} {arch} {kernel!r}".encode()).digest()
+        source = f"{language_version()} {module_version(kernel.module)}"
+        self._key = hashlib.sha256(f"{source} {compiler} {target} {arch} {kernel!r}".encode()).digest()
         folder = cache_folder()
-        self._path = folder and folder / "kernels" / source_version() / target / f"{self._key.hex()[:32]}.bin"
+        self._path = folder and folder / "kernels" / language_version() / target / f"{self._key.hex()[:32]}.bin"
 
     def read(self) -> CodeObject | None:
         if not self._path:

@@ -1,16 +1,5 @@
-"""The engines."""
-
-import functools
+"""The engines. Each asks the operator for its candidates, and knows no operator itself."""
 
 from pyhipdnn._engines.base import Candidate, Engine
 
-__all__ = ["Candidate", "Engine", "engines"]
-
-
-@functools.cache
-def engines() -> dict[str, Engine]:
-    from pyhipdnn._engines.blas import BLAS
-    from pyhipdnn._engines.handwritten import Handwritten
-    from pyhipdnn._engines.vendor import CuDNN, MIOpen
-
-    return {engine.name: engine for engine in (Handwritten(), MIOpen(), CuDNN(), BLAS())}
+__all__ = ["Candidate", "Engine"]

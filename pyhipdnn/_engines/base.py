@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, Run
-from pyhipdnn._problems import Problem
-from pyhipdnn.kernels.launch import Kernel
+from pyhipdnn.kernels.lang.launch import Kernel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +28,8 @@ class Candidate:
     """Where it breaks the library's promises. Such a candidate runs only when named or when nothing else can."""
     extra_roundings: int = 0
     """How often a partial result is rounded to the storage dtype before the final one."""
+    rounds_partial_sums: bool = False
+    """Whether those roundings are of parts of a sum, which may be far larger than the whole."""
     transforms: bool = False
     """Whether it is a convolution through a transform (Winograd, FFT), which spreads error and NaN further."""
     spreads_nan: bool = False
@@ -45,6 +47,13 @@ class Engine(ABC):
     @abstractmethod
     def candidates(self, problem: Problem, device: Device) -> list[Candidate]:
         """At least one candidate, with `device` current and nothing run or searched. Otherwise raises Declined."""
+
+    def shortlist(self, problem: Problem, device: Device, favourite: str, to_beat: float) -> list[Candidate]:
+        """The few candidates that a call is likely to run, for an engine whose whole list takes long to make.
+
+        `favourite` names its best one, if that is known. It may answer with none if it cannot beat `to_beat` seconds.
+        """
+        return self.candidates(problem, device)
 
     @abstractmethod
     def version(self, device: Device) -> str:

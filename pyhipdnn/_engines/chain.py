@@ -4,9 +4,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Run, Stream
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._problems import Problem, Tensor
 
 WORKSPACE_ALIGNMENT = 256
 _WORKSPACE, _NULL = -2, -1
@@ -75,6 +76,7 @@ class Chain:
             "deterministic": all(part.deterministic for part in parts),
             "departures": tuple(departure for part in parts for departure in part.departures),
             "extra_roundings": sum(part.extra_roundings for part in parts),
+            "rounds_partial_sums": any(part.rounds_partial_sums for part in parts),
             "transforms": any(part.transforms for part in parts),
             "spreads_nan": any(part.spreads_nan for part in parts),
             "last_resort": any(part.last_resort for part in parts),

@@ -1,15 +1,19 @@
 """Asks the engines about a problem and picks one candidate."""
 
+import contextlib
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pyhipdnn._costs import Cost, measured_winner, rank, record
+from pyhipdnn._core import checks
+from pyhipdnn._core.errors import Declined, NotSupportedError, Unavailable, warn_once
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.settings import log
+from pyhipdnn._costs import Cost, Costs, known_costs, record
 from pyhipdnn._devices import Device, Run
-from pyhipdnn._engines import Candidate, Engine, engines
-from pyhipdnn._errors import Declined, NotSupportedError, Unavailable, warn_once
-from pyhipdnn._problems import Problem, checks
-from pyhipdnn._settings import log
+from pyhipdnn._engines import Candidate, Engine
+from pyhipdnn._engines.registry import engines
 
 
 @dataclass
@@ -66,48 +70,69 @@ def _permitted(offered: list[Candidate], problem: Problem, forced: str) -> list[
     if forced:
         names = ", ".join(candidate.name for candidate in offered)
         offered = keep(lambda c: c.name == forced, f"it has no candidate {forced!r} for this problem, only {names}")
-    if problem.options.get("deterministic"):
+    if getattr(problem, "deterministic", False):
         offered = keep(lambda c: c.deterministic, "it has no deterministic candidate")
-    if (limit := problem.options.get("workspace_limit")) is not None:
+    if (limit := getattr(problem, "workspace_limit", None)) is not None:
         least = min(candidate.workspace_size for candidate in offered)
         offered = keep(lambda c: c.workspace_size <= limit, f"it needs {least} bytes, above workspace_limit={limit}")
     return offered
 
 
-def preference(problem: Problem, device: Device, candidates: list[Candidate]) -> list[Cost]:
+def preference(problem: Problem, known: Costs, candidates: list[Candidate]) -> list[Cost]:
     """Cheapest first, but all that keep our promises before any that departs from them."""
-    return sorted(rank(problem, device, candidates), key=lambda cost: bool(cost.candidate.departures))
+    return sorted(known.rank(problem, candidates), key=lambda cost: bool(cost.candidate.departures))
 
 
-def contenders(problem: Problem, device: Device, engine: str | None) -> tuple[list[Engine], list[Engine]]:
+def contenders(problem: Problem, known: Costs, engine: str | None) -> tuple[list[Engine], list[Engine]]:
     """The engines that compete for a call, and those that stand by in case all of these fail."""
-    allowed, _ = named_engines(engine)
-    winner = measured_winner(problem, device)
-    standby = [e for e in allowed if engine is None and e.is_standby(problem) and e.name != winner]
+    allowed, winner = named_engines(engine)[0], known.winner(problem)
+    standby = [e for e in allowed if engine is None and e.name != winner and e.is_standby(problem)]
     return [e for e in allowed if e not in standby], standby
+
+
+def best_of_shortlists(problem: Problem, known: Costs, engine: str | None) -> Cost | None:
+    """What a call tries first. None if that is a poor choice, which the engines' whole lists may better."""
+    forced, favourites, offered, to_beat = named_engines(engine)[1], known.favourites(problem), [], math.inf
+    for asked in contenders(problem, known, engine)[0]:
+        favourite = forced or favourites.get(asked.name, "")
+        try:
+            found = asked.shortlist(problem, known.device, favourite, to_beat)
+            offered += _permitted(found, problem, forced) if found else []
+        except Declined as reason:
+            log.debug("%s declines %s: %s", asked.name, problem, reason)
+        to_beat = min([candidate.estimate for candidate in offered if not candidate.last_resort], default=math.inf)
+    best = preference(problem, known, offered)[0] if offered else None
+    return None if not best or best.failure or best.candidate.departures or best.candidate.last_resort else best
 
 
 def choose(problem: Problem, device: Device, engine: str | None = None) -> Choice:
     """The best candidate that can be made ready. Raises NotSupportedError."""
     record(problem)
-    failed = Survey()
-    for asked in contenders(problem, device, engine):
-        found = _ask(asked, named_engines(engine)[1], problem, device)
-        failed.declined |= found.declined
-        for cost in preference(problem, device, found.candidates):
-            candidate = cost.candidate
-            try:
-                with device.selected():
-                    run = candidate.prepare()
-            except Declined as reason:
-                log.info("%s cannot run %s: %s", candidate, problem, reason)
-                failed.declined[candidate.engine] = reason
-                continue
-            log.info("%s runs %s (%.1f us, %s)", candidate, problem, cost.seconds * 1e6, cost.source)
-            if engine is None:
-                _warn_of_fallback(candidate, problem, failed)
-            return Choice(cost, run)
+    known, failed = known_costs(device), Survey()
+    with device.selected():
+        if cost := best_of_shortlists(problem, known, engine):
+            with contextlib.suppress(Declined):
+                return _ready(cost, problem)
+        for asked in contenders(problem, known, engine):
+            found = _ask(asked, named_engines(engine)[1], problem, device)
+            failed.declined |= found.declined
+            for cost in preference(problem, known, found.candidates):
+                try:
+                    choice = _ready(cost, problem)
+                except Declined as reason:
+                    log.info("%s cannot run %s: %s", cost.candidate, problem, reason)
+                    failed.declined[cost.candidate.engine] = reason
+                    continue
+                if engine is None:
+                    _warn_of_fallback(cost.candidate, problem, failed)
+                return choice
     raise failed.refusal(problem, device)
+
+
+def _ready(cost: Cost, problem: Problem) -> Choice:
+    choice = Choice(cost, cost.candidate.prepare())
+    log.info("%s runs %s (%.1f us, %s)", cost.candidate, problem, cost.seconds * 1e6, cost.source)
+    return choice
 
 
 def _warn_of_fallback(candidate: Candidate, problem: Problem, failed: Survey) -> None:

@@ -4,13 +4,17 @@ import contextlib
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pyhipdnn._arrays import LIBRARIES, resolved
+from pyhipdnn._core import checks
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._planning.prepared import Choices, Prepared, Request, policy
-from pyhipdnn._problems import Problem, checks
+
+Array: TypeAlias = Any
+"""A NumPy, CuPy or PyTorch array, or one of any namespace that has `from_dlpack`."""
 
 CACHED_CALLS = 4096
 _calls: dict[tuple[Any, ...], Prepared] = {}
@@ -29,7 +33,7 @@ def identify(key: list[Any], arrays: Sequence[Any], out: Any, workspace: Any = N
     It may raise anything for an array that `find_library` has not admitted.
     """
     if out is not None:
-        is_pair = type(out) is tuple
+        is_pair = isinstance(out, tuple)
         arrays = (*arrays, *out) if is_pair else (*arrays, out)
         key.append(is_pair and (len(out),))
     if workspace is not None:
@@ -111,7 +115,7 @@ def forget_choices() -> None:
 
 def request_of(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Request:
     """What calling one of the public functions with these arguments would ask for."""
-    if not (getattr(function, "__module__", None) or "").startswith("pyhipdnn._functions"):
+    if not (getattr(function, "__module__", None) or "").startswith("pyhipdnn._ops."):
         raise TypeError(f"function must be one of pyhipdnn's array functions, not {function!r}")
     request: Request = function(*arguments, **keywords | {"engine": _Probe(keywords.get("engine"))})
     return request

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs.ranking import Cost, Costs, known_costs
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import Candidate
-from pyhipdnn._planning.choice import contenders, survey
+from pyhipdnn._planning.choice import best_of_shortlists, contenders, preference, survey
 from pyhipdnn._planning.dispatch import request_of
-from pyhipdnn._problems import Problem
 
 
 @dataclass(frozen=True)
@@ -58,20 +58,19 @@ class Explanation:
         return "\n".join(lines + [f"  {note}" for note in self.notes])
 
 
-def in_call_order(problem: Problem, known: Costs, candidates: list[Candidate]) -> list[Cost]:
+def in_call_order(problem: Problem, known: Costs, candidates: list[Candidate], engine: str | None = None) -> list[Cost]:
     """In the order in which a call would try them."""
-    standby = {engine.name for engine in contenders(problem, known.device, None)[1]}
+    standby = {other.name for other in contenders(problem, known, engine)[1]}
     groups = ([c for c in candidates if (c.engine in standby) is stands_by] for stands_by in (False, True))
-    return [
-        cost
-        for group in groups
-        for cost in sorted(known.rank(problem, group), key=lambda cost: bool(cost.candidate.departures))
-    ]
+    costs = [cost for group in groups for cost in preference(problem, known, group)]
+    with known.device.selected():
+        first = best_of_shortlists(problem, known, engine)
+    return sorted(costs, key=lambda cost: not first or str(cost.candidate) != str(first.candidate))
 
 
 def explain_problem(problem: Problem, device: Device, engine: str | None = None) -> Explanation:
     found, known = survey(problem, device, engine), known_costs(device)
-    costs = in_call_order(problem, known, found.candidates)
+    costs = in_call_order(problem, known, found.candidates, engine)
     usable = tuple(
         CandidateCost(c.engine, c.name, seconds, source, c.workspace_size, c.departures)
         for c, seconds, source, failure in costs

@@ -1,17 +1,26 @@
 """Outputs that share memory with inputs."""
 
 import dataclasses
+from typing import NamedTuple
 
+from pyhipdnn._core.errors import Declined, NotSupportedError
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.chain import Chain, operand_slots
-from pyhipdnn._engines.handwritten import best_copy
-from pyhipdnn._errors import Declined, NotSupportedError
+from pyhipdnn._engines.steps import best_copy
 from pyhipdnn._planning.choice import Choice, choose
-from pyhipdnn._problems import Problem, Tensor
 
-Hazard = tuple[int, int, int, int, bool]
-"""An output's and an operand's index, the open range of (output - operand) addresses at which their bytes meet,
-and whether a distance of exactly 0 is safe."""
+
+class Hazard(NamedTuple):
+    """An output and an earlier operand, by their indices, that meet if `low < output - operand < high` in addresses."""
+
+    written: int
+    other: int
+    low: int
+    high: int
+    in_place: bool
+    """Whether the very same address is safe."""
 
 
 def hazards(problem: Problem, given_outputs: int) -> list[Hazard]:
@@ -24,7 +33,7 @@ def hazards(problem: Problem, given_outputs: int) -> list[Hazard]:
             if output and tensor and output.size and tensor.size:
                 in_place = names[other] in problem.IN_PLACE and tensor.strides == output.strides
                 low, high = tensor.span[0] - output.span[1], tensor.span[1] - output.span[0]
-                found.append((written, other, low, high, in_place))
+                found.append(Hazard(written, other, low, high, in_place))
     return found
 
 

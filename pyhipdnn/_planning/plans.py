@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, find_device
 from pyhipdnn._engines import Candidate
 from pyhipdnn._planning.dispatch import identify, request_of, traced_by_torch, untraced
 from pyhipdnn._planning.prepared import Choices, Prepared, Request
-from pyhipdnn._problems import Problem
 
 _REMEMBERED_SIGNATURES = 64
 
@@ -83,7 +83,7 @@ class Plan:
         return self._choices
 
     def _candidate(self) -> Candidate:
-        return self._bound()[self._overlaps][2]
+        return self._bound()[self._overlaps].candidate
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (str(self._problem), self._device_kind, self._engine, self._overlaps)

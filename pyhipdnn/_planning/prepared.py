@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from pyhipdnn._arrays import Library, find_library, in_order
+from pyhipdnn._arrays import ArrayLibrary, find_library, in_order
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, Run
 from pyhipdnn._engines import Candidate
 from pyhipdnn._planning.choice import choose
 from pyhipdnn._planning.overlap import choose_through_temporaries, hazards
-from pyhipdnn._problems import Problem
 
 
 class ThreadPolicy(threading.local):
@@ -33,13 +33,14 @@ class Request(NamedTuple):
     def outputs(self) -> tuple[Any, ...]:
         return _each(self.out)
 
-    def check(self) -> tuple[Problem, Device, Library]:
+    def check(self) -> tuple[Problem, Device, ArrayLibrary]:
         """Raises whatever is wrong with the arguments."""
         kind, first_name = self.kind, self.kind.INPUTS[0]
         library = find_library(first_name, self.inputs[0])
         device = library.device(self.inputs[0])
-        if type(self.out) is tuple and (len(self.out) != 2 or len(kind.OUTPUTS) != 2 or self.out[1] is None):
-            raise TypeError("out must be an array, or with return_scale=True a pair of arrays")
+        if isinstance(self.out, tuple) and not (len(self.out) == len(kind.OUTPUTS) == 2 and self.out[1] is not None):
+            pair = "".join(f", or with return_{name}=True a pair of arrays" for name in kind.OUTPUTS[1:])
+            raise TypeError(f"out must be an array{pair}")
         fields = dict(zip(kind.OPTIONS, self.options, strict=True))
         for name, array in zip((*kind.INPUTS, *kind.OUTPUTS), (*self.inputs, *self.outputs), strict=False):
             if array is None and name in kind.INPUTS:
@@ -48,18 +49,24 @@ class Request(NamedTuple):
             owner = find_library(name, array)
             if (other := owner.device(array)) is not device:
                 raise TypeError(f"{name} is on {other}, but {first_name} is on {device}")
-            fields[name] = owner.tensor(name, array)
+            fields[name] = owner.tensor(name, array, kind.dtypes_of(name))
             if name in kind.OUTPUTS and not owner.is_writable(array):
                 raise ValueError(f"{name} is read-only")
         return kind(**fields), device, library
 
 
 def _each(out: Any) -> tuple[Any, ...]:
-    return out if type(out) is tuple else () if out is None else (out,)
+    return out if isinstance(out, tuple) else () if out is None else (out,)
 
 
-class Choices(dict[bool, tuple[Run, int, Candidate]]):
-    """A problem's work, its workspace size and its candidate, by whether an output overlaps an input.
+class ChosenWork(NamedTuple):
+    run: Run
+    workspace_size: int
+    candidate: Candidate
+
+
+class Choices(dict[bool, ChosenWork]):
+    """A problem's work, by whether an output overlaps an input.
 
     Each is chosen when first asked for, and then never again.
     """
@@ -69,17 +76,18 @@ class Choices(dict[bool, tuple[Run, int, Candidate]]):
         if policy.tuner:
             policy.tuner(problem, device, engine)
 
-    def __missing__(self, overlaps: bool) -> tuple[Run, int, Candidate]:
+    def __missing__(self, overlaps: bool) -> ChosenWork:
         cost, run = (choose_through_temporaries if overlaps else choose)(self.problem, self.device, self.engine)
-        return self.setdefault(overlaps, (run, cost.candidate.workspace_size, cost.candidate))
+        return self.setdefault(overlaps, ChosenWork(run, cost.candidate.workspace_size, cost.candidate))
 
 
 class Prepared:
     """What follows from the signatures of a call's arrays. `run` tests only what depends on their addresses."""
 
-    def __init__(self, request: Request, library: Library, choices: Choices, workspace: Any = None) -> None:
+    def __init__(self, request: Request, library: ArrayLibrary, choices: Choices, workspace: Any = None) -> None:
         problem, given = choices.problem, len(request.outputs)
         self._library, self._choices, self._device = library, choices, choices.device
+        self._results, self._is_given_both = type(problem).RESULTS, given > 1
         self._hazards = hazards(problem, given)
         self._allocators = [library.allocator(tensor, self._device) for tensor in problem.outputs[given:] if tensor]
         self._absent = [0] * problem.outputs.count(None)
@@ -117,11 +125,11 @@ class Prepared:
                 self._check_workspace(scratch, needed, pointers)
         elif needed:
             _alive_until_queued, scratch = library.scratch(needed, device, stream)
-        result = out
+        result = self._results(out) if self._is_given_both else out
         for allocate in self._allocators:
             array, address = allocate()
             pointers.append(address)
-            result = array if result is None else (result, array)
+            result = array if result is None else self._results((result, array))
         pointers += self._absent
         if self._is_simple:
             work(pointers, scratch, stream)
@@ -130,7 +138,7 @@ class Prepared:
         with in_order(device, stream, inputs, (*given, workspace)):
             work(pointers, scratch, stream)
         results = (*given, *(library.deliver(array, inputs[0]) for array in _each(result)[len(given) :]))
-        return results if type(result) is tuple else results[0]
+        return self._results(results) if isinstance(result, tuple) else results[0]
 
     def _check_workspace(self, address: int, needed: int, pointers: Sequence[int]) -> None:
         _require_room(address, self._workspace_bytes, needed)

@@ -4,11 +4,10 @@ import os
 import warnings
 from collections.abc import Iterable
 
-from pyhipdnn._problems import Problem
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._sources.reading import Reading, Source
-from pyhipdnn._sources.suites import SUITES, network, suite
 
-__all__ = ["SUITES", "Reading", "Source", "network", "read_problems", "suite"]
+__all__ = ["Reading", "Source", "read_problems"]
 
 
 def read_problems(sources: Source | Iterable[Source]) -> list[Problem]:

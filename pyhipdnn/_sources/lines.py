@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from pyhipdnn._problems.base import MAX_LINE
+from pyhipdnn._core.problem import MAX_LINE
 
 MAX_LOG_LINE = 2**20
 COMMENT = re.compile(r"\ufeff?\s*+#(?!\d)")  # "#12 " is how container builds prefix their output

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from pyhipdnn._errors import NotSupportedError
-from pyhipdnn._problems import Problem
+from pyhipdnn._core.errors import NotSupportedError
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._sources import statements
 from pyhipdnn._sources.lines import MAX_LOG_LINE, numbered_lines
 from pyhipdnn._sources.statements import Statement
-from pyhipdnn._sources.suites import SUITES, suite
 from pyhipdnn._sources.tally import Tally
+from pyhipdnn._suites import SUITES, suite
 
 Source = str | os.PathLike[str] | Problem
 _Notes = list[tuple[Tally, str]]
@@ -95,8 +95,8 @@ class Reading:
     def _read_text(self, head: str, rest: TextIO, name: str, *, numbered: bool = True) -> bool:
         is_like_a_graph = _GRAPH_KEY.search(head)
         if is_like_a_graph and head.lstrip("\ufeff \t\r\n").startswith("{"):
-            from pyhipdnn._graph import problems_of_json
-            from pyhipdnn._graph.hipdnn_json import MAX_JSON_BYTES
+            from pyhipdnn.graph._hipdnn_json import MAX_JSON_BYTES
+            from pyhipdnn.graph._lowering import problems_of_json
 
             self._keep(problems_of_json(head + rest.read(MAX_JSON_BYTES)))  # any more than that is refused
             return True
@@ -119,7 +119,7 @@ class Reading:
             follows_command = False
             for statement in found:
                 if (notes := self._notes_on(statement)) is not None:
-                    has_statements, follows_command = True, statement[0] != "problem"
+                    has_statements, follows_command = True, statement.kind != "problem"
                     for tally, message in notes:
                         tally.add(place, message)
         return has_statements

@@ -2,11 +2,10 @@
 
 import itertools
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pyhipdnn._problems import Problem
-from pyhipdnn._problems.base import MAX_LINE, OPERATORS
-from pyhipdnn._sources.driver import is_ours, read_command
+from pyhipdnn._core.problem import MAX_LINE, OPERATORS, Problem
+from pyhipdnn._sources.driver import COMMANDS, is_ours, read_command
 from pyhipdnn._sources.lines import COMMENT
 
 _DRIVER = "MIOpenDriver"
@@ -19,7 +18,7 @@ _OURS = (
     rf"v\d++\s++{_OPERATOR}\b|(?:v\d++\s++)?"
     rf"(?:{_OPERATOR}\s++(?:x|dy)\s*+=|\w++\s++(?:\w++=\S++\s++){{0,20}}?\w++{_TENSOR.pattern})"
 )
-_BARE_COMMAND = r"(?:conv|lrn|activ|bnorm|pool)(?:b?fp\d++|int8)*+\s++--?[A-Za-z]\w*+\s++\S"
+_BARE_COMMAND = rf"(?:{'|'.join(COMMANDS)})(?:b?fp\d++|int8)*+\s++--?[A-Za-z]\w*+\s++\S"
 _LINE_START = re.compile(rf"\ufeff?\s*+(?:(?P<ours>(?i:{_OURS}))|(?:\"?\$\S++\s++)?(?P<driver>{_BARE_COMMAND}))")
 # Within other text a problem ends at a quote, a remark in brackets, a comment, or a colon and a space.
 _OURS_WITHIN = re.compile(rf"\b(?={_OURS})(?:[^ \t\r\n\"'`:\\]++|:(?!\s)|[ \t]++(?![#(]))*+")
@@ -32,10 +31,18 @@ _COMMAND = re.compile(rf"""(?:\.exe)?["']?\s++(?P<name>\w++)(?P<flags>(?:\s++{_F
 _UP_TO_SHELL_SYNTAX = re.compile(r"""(?:\s++(?!\d>)|-\S|\\(?![nr]?["\\])|[^\s"'`#;|&<>)\\-]++|-)*+""")
 _FLAG_LIKE = re.compile(r"(?<!\S)[-\u2010-\u2015\u2212]{1,2}[^\s\d>-]")  # word processors change the dashes
 _CONTINUATION = re.compile(r"\s*+--?[A-Za-z]\w*+\s++\S++\s*+(?:$|-)")
+_LOGGING_FUNCTION = re.compile(r"\b(miopen\w++|\w+_logging_cmd)[:\]]\s*+\S*+$")
+_PREFIX_LENGTH = 300
 _QUOTING = str.maketrans("", "", "\"'\\")
 
-Statement = tuple[Literal["problem", "command", "logged command"], str]
-"""Repeats compare equal, whatever stands before them in their lines."""
+
+class Statement(NamedTuple):
+    """Repeats compare equal, whatever else stands before them in their lines."""
+
+    kind: Literal["problem", "command", "logged command"]
+    text: str
+    function: str = ""
+    """The MIOpen function that logged the command."""
 
 
 def find(line: str) -> list[Statement]:
@@ -44,15 +51,17 @@ def find(line: str) -> list[Statement]:
         line = _COLOUR.sub("", line)
     if start := _LINE_START.match(line):
         if start["ours"]:
-            return [("problem", _TRAILING_COMMENT.split(line, maxsplit=1)[0].strip()[: MAX_LINE + 1])]
-        return [("command", " " + line[start.start("driver") :][:MAX_LINE])]
+            return [Statement("problem", _TRAILING_COMMENT.split(line, maxsplit=1)[0].strip()[: MAX_LINE + 1])]
+        return [Statement("command", " " + line[start.start("driver") :][:MAX_LINE])]
     found: list[Statement] = []
     if _DRIVER in line:
         # Processes that share a log can put several commands on one line.
         for before, text in itertools.pairwise(line.split(_DRIVER)):
-            found.append(("logged command" if "[LogCmd" in before else "command", text[: MAX_LINE + 1]))
+            function = _LOGGING_FUNCTION.search(before[-_PREFIX_LENGTH:])
+            kind: Literal["command", "logged command"] = "logged command" if "[LogCmd" in before else "command"
+            found.append(Statement(kind, text[: MAX_LINE + 1], function[1] if function else ""))
     if "=" in line and _TENSOR.search(line):
-        found += [("problem", text[: MAX_LINE + 1]) for text in _OURS_WITHIN.findall(line)]
+        found += [Statement("problem", text[: MAX_LINE + 1]) for text in _OURS_WITHIN.findall(line)]
     return [] if found and COMMENT.match(line) else found
 
 
@@ -63,7 +72,7 @@ def is_continuation(line: str) -> bool:
 
 def trim(statement: Statement) -> tuple[Statement | None, list[str]]:
     """The statement up to its last flag's value, or None if it only mentions the driver; and any warnings."""
-    kind, text = statement
+    kind, text, _ = statement
     if kind == "problem":
         return statement, []
     if not (found := _COMMAND.match(text)):
@@ -73,22 +82,22 @@ def trim(statement: Statement) -> tuple[Statement | None, list[str]]:
     rest = _UP_TO_SHELL_SYNTAX.match(text, found.end())
     remark = rest[0].strip() if rest else ""
     if not is_ours(found["name"]):
-        return (kind, f" {found['name']}") if found["flags"] or kind == "logged command" else None, []
+        return Statement(kind, f" {found['name']}") if found["flags"] or kind == "logged command" else None, []
     if len(text) > MAX_LINE:
         raise ValueError(f"a command has at most {MAX_LINE} characters")
     if _FLAG_LIKE.search(remark):
         raise ValueError(f"after {' '.join(found[0].split()[-2:])!r}, expected a flag and its value, not {remark!r}")
     if remark and not found["flags"] and kind == "command":
         return None, [f"{_DRIVER} {found['name']} is followed by text, not by flags; it is not read"]
-    return (kind, found[0]), ["text after a command's last flag is ignored"] if remark else []
+    return statement._replace(text=found[0]), ["text after a command's last flag is ignored"] if remark else []
 
 
 def read(statement: Statement) -> tuple[list[Problem], list[str]]:
     """The problems of a trimmed statement, and any warnings."""
-    kind, text = statement
+    kind, text, function = statement
     if kind == "problem":
         return [Problem.parse(text)], []
     found = _COMMAND.match(text)
     assert found
     pairs = [(flag.translate(_QUOTING), value.strip("\"'")) for flag, value in _PAIR.findall(found["flags"])]
-    return read_command(found["name"], pairs, is_logged=kind == "logged command")
+    return read_command(found["name"], pairs, is_logged=kind == "logged command", function=function)

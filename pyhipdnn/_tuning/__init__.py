@@ -3,51 +3,29 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from pyhipdnn._core.errors import warn_once
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs import known_costs
-from pyhipdnn._devices import Device, required_device
-from pyhipdnn._errors import warn_once
+from pyhipdnn._devices import Device
 from pyhipdnn._planning.choice import named_engines, survey
 from pyhipdnn._planning.prepared import policy
-from pyhipdnn._problems import Problem
-from pyhipdnn._sources import Source, read_problems
-from pyhipdnn._tuning.report import Report
 from pyhipdnn._tuning.tuner import Tuner
 
-__all__ = ["benchmarking", "tune"]
+__all__ = ["benchmarking", "one_at_a_time"]
 
-_one_at_a_time = threading.Lock()
+one_at_a_time = threading.Lock()
 """Two threads that timed at once would spoil each other's measurements."""
 
 
 def _new_lock() -> None:
-    global _one_at_a_time
-    _one_at_a_time = threading.Lock()
+    global one_at_a_time
+    one_at_a_time = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)
-
-
-def tune(
-    problems: Source | Iterable[Source],
-    *,
-    device: str | None = None,
-    budget: float | None = None,
-    table: str | os.PathLike[str] | None = None,
-) -> Report:
-    """Measure each problem that the table does not hold yet, for at most `budget` seconds in all.
-
-    `table` defaults to the user's table, which every later call consults. Any other takes effect through
-    PYHIPDNN_TABLE. Each problem is saved as soon as it is finished, so an interrupted run can be resumed.
-    """
-    distinct = read_problems(problems)
-    found = required_device(device)
-    with _one_at_a_time:
-        tuner = Tuner(found, table, budget)
-        list(tuner.tune_each(distinct))
-    return tuner.report(distinct)
 
 
 @contextlib.contextmanager
@@ -63,7 +41,7 @@ def benchmarking() -> Iterator[None]:
 def _tune_on_first_use(problem: Problem, device: Device, engine: str | None) -> None:
     if named_engines(engine)[1] or not problem.out.size:  # there is nothing to choose
         return
-    with _one_at_a_time:
+    with one_at_a_time:
         if known_costs(device).current_row(problem, survey(problem, device).candidates):
             return
         (result,) = Tuner(device).tune_each([problem])

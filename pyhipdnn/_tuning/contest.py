@@ -8,14 +8,14 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from pyhipdnn._accuracy.case import Case
+from pyhipdnn._core.errors import Declined
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs import Cost
 from pyhipdnn._costs.rows import Measurement, Status, microseconds
 from pyhipdnn._devices import Run
 from pyhipdnn._engines import Candidate
-from pyhipdnn._errors import Declined
-from pyhipdnn._problems import Problem
 from pyhipdnn._tuning.timing import Buffers, Stopwatch
-from pyhipdnn._verification.case import Case
 
 HOPELESS = 30.0
 """A candidate expected to take this many times the best time so far is not run."""

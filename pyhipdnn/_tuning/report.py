@@ -5,15 +5,15 @@ from typing import Literal
 
 import msgspec
 
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs.rows import Row
-from pyhipdnn._problems import Problem
 
 FORMAT = 1
 Status = Literal["tuned", "known", "unfinished", "unsupported", "too large"]
 
 
 @dataclass(frozen=True)
-class Result:
+class TuningResult:
     problem: Problem
     status: Status
     """"known" was in the table already; "unfinished" was left for a later run."""
@@ -26,7 +26,7 @@ class Result:
     """The candidates that gave a wrong result, and how."""
 
     @classmethod
-    def of_row(cls, problem: Problem, status: Status, row: Row) -> "Result":
+    def of_row(cls, problem: Problem, status: Status, row: Row) -> "TuningResult":
         default, tuned = (us / 1e6 if (us := row.us(name)) else None for name in (row.default, row.chosen))
         failures = {name: m.note for name, m in row.measurements.items() if m.status == "failed"}
         return cls(problem, status, "", row.default, default, row.chosen, tuned, failures)
@@ -49,10 +49,10 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Report:
+class TuningReport:
     device: str
     table: str
-    results: tuple[Result, ...]
+    results: tuple[TuningResult, ...]
     """One for each problem, in the order given."""
 
     @property

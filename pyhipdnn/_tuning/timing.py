@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from pyhipdnn._accuracy.base import accuracy_of
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import numpy_dtype
 from pyhipdnn._devices import Device, Run
 from pyhipdnn._devices.base import footprint
 from pyhipdnn._engines.chain import padded
-from pyhipdnn._problems import Problem
-from pyhipdnn._problems.tensor import numpy_dtype
 
 CACHES_TO_EXCEED = 3
 MOST_CALLS = 64
 """In one pass. Work too small to leave the cache in so many calls is bound by its launch."""
 SHORTEST_PASS = 500e-6
 """Seconds; it makes the gap between two passes about 1% of one."""
-_POSITIVE_INPUTS = ("var", "inv_std", "scale")
 _RANDOM_ELEMENTS = 1 << 16
 
 
@@ -91,7 +91,7 @@ class Stopwatch:
         places = {}
         for index, (name, tensor) in enumerate(zip((*problem.INPUTS, *problem.OUTPUTS), problem.operands, strict=True)):
             if tensor:
-                pool = (tensor.dtype, name in _POSITIVE_INPUTS) if index < len(problem.INPUTS) else None
+                pool = (tensor.dtype, name in accuracy_of(problem).POSITIVE) if index < len(problem.INPUTS) else None
                 offset, nbytes = footprint(tensor)
                 places[index] = pool, per_set.get(pool, 0) + offset
                 per_set[pool] = per_set.get(pool, 0) + padded(nbytes)

@@ -7,20 +7,21 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from pyhipdnn._costs.model import position
-from pyhipdnn._costs.ranking import Costs, known_costs, versions
+from pyhipdnn._accuracy.case import require_room
+from pyhipdnn._core import checks
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.settings import log
+from pyhipdnn._costs.ranking import Costs, known_costs
 from pyhipdnn._costs.rows import FORMAT, Row, arch_of
 from pyhipdnn._costs.tables import Table, table_at
+from pyhipdnn._costs.versions import versions
 from pyhipdnn._devices import Device
 from pyhipdnn._planning.choice import survey
 from pyhipdnn._planning.dispatch import forget_choices
 from pyhipdnn._planning.explanations import in_call_order
-from pyhipdnn._problems import Problem, checks
-from pyhipdnn._settings import log
 from pyhipdnn._tuning.contest import Contest, Entrant, OutOfTime
-from pyhipdnn._tuning.report import Report, Result
+from pyhipdnn._tuning.report import TuningReport, TuningResult
 from pyhipdnn._tuning.timing import Buffers
-from pyhipdnn._verification.case import require_room
 
 
 class Tuner:
@@ -35,9 +36,9 @@ class Tuner:
         self.table.keep([])
         # Both as they were at the start, so that "default" does not depend on the order of the problems.
         self._before, self._finished = known_costs(device), Costs(device, [self.table.rows()])
-        self._results: dict[Problem, Result] = {}
+        self._results: dict[Problem, TuningResult] = {}
 
-    def tune_each(self, problems: Sequence[Problem]) -> Iterator[Result]:
+    def tune_each(self, problems: Sequence[Problem]) -> Iterator[TuningResult]:
         """Passes over each problem that the rest of the budget is too short for."""
         try:
             for problem in problems:
@@ -46,25 +47,25 @@ class Tuner:
         finally:
             self._buffers.release()
 
-    def report(self, problems: Sequence[Problem]) -> Report:
-        results = (self._results.get(problem, Result(problem, "unfinished")) for problem in problems)
-        return Report(self._device.traits.name, str(self.table.path), tuple(results))
+    def report(self, problems: Sequence[Problem]) -> TuningReport:
+        results = (self._results.get(problem, TuningResult(problem, "unfinished")) for problem in problems)
+        return TuningReport(self._device.traits.name, str(self.table.path), tuple(results))
 
-    def tune(self, problem: Problem) -> Result:
+    def tune(self, problem: Problem) -> TuningResult:
         try:
             with self._device.selected():
                 result = self._tune(problem)
         except MemoryError as error:
             self._buffers.release()
-            result = Result(problem, "too large", str(error))
+            result = TuningResult(problem, "too large", str(error))
         log.info("tuning %s", result)
         self._results[problem] = result
         return result
 
-    def _tune(self, problem: Problem) -> Result:
+    def _tune(self, problem: Problem) -> TuningResult:
         device, finished = self._device, self._finished
         if finished.rows_of(problem) and (row := finished.current_row(problem, survey(problem, device).candidates)):
-            return Result.of_row(problem, "known", row)
+            return TuningResult.of_row(problem, "known", row)
         if time.monotonic() >= self._deadline:
             raise OutOfTime
         self._require_room(problem)
@@ -75,7 +76,9 @@ class Tuner:
         default, chosen = Contest(problem, entrants, self._buffers, self._deadline).decide()
         if all(entrant.status == "declined" for entrant in entrants):
             reasons = found.declined | {entrant.candidate.engine: entrant.note for entrant in entrants}
-            return Result(problem, "unsupported", "; ".join(f"{name}: {reason}" for name, reason in reasons.items()))
+            return TuningResult(
+                problem, "unsupported", "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
+            )
         row = Row(
             table_format=FORMAT,
             problem=str(problem),
@@ -86,11 +89,11 @@ class Tuner:
             default=str(default.candidate) if default else None,
             chosen=str(chosen.candidate) if chosen else None,
             measurements={str(entrant.candidate): entrant.measurement() for entrant in entrants},
-            **position(problem)._asdict(),
+            **problem.features()._asdict(),
         )
         self.table.keep([row])
         forget_choices()
-        return Result.of_row(problem, "tuned", row)
+        return TuningResult.of_row(problem, "tuned", row)
 
     def _require_room(self, problem: Problem) -> None:
         try:

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pyhipdnn._accuracy.base import accuracy_of
+from pyhipdnn._accuracy.case import Case
+from pyhipdnn._accuracy.data import SWEEP_SIZE, Data
+from pyhipdnn._accuracy.expectations import THOROUGH, is_sampled
+from pyhipdnn._accuracy.result import Result
+from pyhipdnn._core.errors import Declined, NotSupportedError
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
-from pyhipdnn._errors import Declined, NotSupportedError
 from pyhipdnn._planning.choice import survey
-from pyhipdnn._problems import Activate, ActivateBackward, Problem
 from pyhipdnn._verification import own_function
-from pyhipdnn._verification.case import Case
-from pyhipdnn._verification.data import SWEEP_SIZE, Data
-from pyhipdnn._verification.expectations import THOROUGH, is_sampled
-from pyhipdnn._verification.results import Result
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Job:
     def kinds_of_data(self) -> list[Data]:
         if is_sampled(self.problem, THOROUGH):
             return ["ordinary"]
-        can_sweep = isinstance(self.problem, Activate | ActivateBackward) and self.problem.x.size >= SWEEP_SIZE
+        swept = accuracy_of(self.problem).swept_input()
+        can_sweep = swept and getattr(self.problem, swept).size >= SWEEP_SIZE
         return ["ordinary", "extreme", "sweep"] if self.full and can_sweep else ["ordinary", "extreme"]
 
     def case(self, device: Device, data: Data) -> Case:

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from pyhipdnn._verification.case import Case, Fault, Subject
-from pyhipdnn._verification.operands import Operand
+from pyhipdnn._accuracy.case import Case, Misconduct, Subject
+from pyhipdnn._accuracy.guarded_arrays import GuardedArray
 
 ENGINE = "function"
 
@@ -21,12 +21,12 @@ def subject(function: Callable[..., Any], case: Case) -> Subject:
         except MemoryError:
             raise
         except Exception as error:
-            raise Fault(f"it raised {type(error).__name__}: {error}") from error
+            raise Misconduct(f"it raised {type(error).__name__}: {error}") from error
         if returned is None:
             return
         arrays = returned if isinstance(returned, tuple) else (returned,)
         if len(arrays) != len(outputs):
-            raise Fault(f"it returned {len(arrays)} arrays, not {len(outputs)}")
+            raise Misconduct(f"it returned {len(arrays)} arrays, not {len(outputs)}")
         for (name, operand), array, offered in zip(case.outputs.items(), arrays, outputs, strict=True):
             if array is not offered:
                 _take_result(name, array, operand)
@@ -56,8 +56,10 @@ def _adapted(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _take_result(name: str, returned: Any, operand: Operand) -> None:
+def _take_result(name: str, returned: Any, operand: GuardedArray) -> None:
     array, tensor = operand.library.asarray(returned), operand.tensor
     if (array.dtype.name, array.shape) != (tensor.dtype, tensor.shape):
-        raise Fault(f"{name} must be {tensor.dtype} of shape {tensor.shape}, not {array.dtype} of shape {array.shape}")
+        raise Misconduct(
+            f"{name} must be {tensor.dtype} of shape {tensor.shape}, not {array.dtype} of shape {array.shape}"
+        )
     operand.array[...] = array

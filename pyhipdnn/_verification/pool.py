@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
-from pyhipdnn._children import Child, ChildEnded
+from pyhipdnn._accuracy.case import room_needed
+from pyhipdnn._accuracy.expectations import THOROUGH
+from pyhipdnn._accuracy.result import Result
+from pyhipdnn._core.children import Child, ChildEnded
 from pyhipdnn._devices import Device, cpu, gpu, threads
-from pyhipdnn._verification.case import room_needed
-from pyhipdnn._verification.expectations import THOROUGH
 from pyhipdnn._verification.jobs import Job, check_engines
-from pyhipdnn._verification.results import Result
 
 _MOST_WORKERS = 16
 _WORKER_BYTES = 1 << 30

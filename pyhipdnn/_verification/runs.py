@@ -8,20 +8,22 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from pyhipdnn._accuracy.case import require_room
+from pyhipdnn._accuracy.data import SWEEP_SIZE
+from pyhipdnn._accuracy.expectations import THOROUGH
+from pyhipdnn._accuracy.result import Result
+from pyhipdnn._core import checks
+from pyhipdnn._core.errors import Declined
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, required_device
-from pyhipdnn._engines import engines
-from pyhipdnn._errors import Declined
+from pyhipdnn._engines.registry import engines
 from pyhipdnn._planning.choice import named_engines
-from pyhipdnn._problems import Problem, checks
 from pyhipdnn._sources import Source, read_problems
 from pyhipdnn._verification import own_function
-from pyhipdnn._verification.case import require_room
 from pyhipdnn._verification.coverage import built_in_problems
-from pyhipdnn._verification.data import SWEEP_SIZE
-from pyhipdnn._verification.expectations import THOROUGH
 from pyhipdnn._verification.jobs import Job, check_function
 from pyhipdnn._verification.pool import run_jobs
-from pyhipdnn._verification.results import Report, Result
+from pyhipdnn._verification.report import Report
 
 _REPLAYED = ("failed", "crashed", "departed")
 

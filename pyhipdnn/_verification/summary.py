@@ -9,14 +9,15 @@ from typing import TypeVar
 from rich.console import Console
 from rich.table import Table
 
-from pyhipdnn._problems.tensor import SHORT_NAMES
-from pyhipdnn._verification.results import Report, Result
+from pyhipdnn._accuracy.result import Result
+from pyhipdnn._core.tensor import SHORT_NAMES
+from pyhipdnn._verification.findings import Findings
 
 _Key = TypeVar("_Key")
 _MOST_LISTED = 20
 
 
-def summary(report: Report) -> str:
+def summary(report: Findings) -> str:
     ran = [result for result in report.results if result.status != "skipped"]
     versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
     sections = [
@@ -31,7 +32,7 @@ def summary(report: Report) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def by_candidate(report: Report) -> str:
+def by_candidate(report: Findings) -> str:
     """Each problem with each candidate that ran it."""
     ran = (result for result in report.results if result.status != "skipped")
     sections = []
@@ -46,7 +47,7 @@ def by_candidate(report: Report) -> str:
     return "\n\n".join(sections)
 
 
-def of_self_test(report: Report) -> str:
+def of_self_test(report: Findings) -> str:
     rows = [[r.candidate, "caught" if r.ok else "MISSED", r.message] for r in report.results]
     missed = len(report.failures)
     verdict = f"FAILED: {missed} of {len(rows)} faults were missed" if missed else f"PASSED: {len(rows)} faults caught"
@@ -143,7 +144,7 @@ def _totals(ran: Sequence[Result]) -> list[str]:
     return lines
 
 
-def _verdict(report: Report, ran: Sequence[Result]) -> str:
+def _verdict(report: Findings, ran: Sequence[Result]) -> str:
     if report.failures:
         return f"FAILED: {len(report.failures)} of {len(ran)} checks"
     if not report.ok:

@@ -8,9 +8,9 @@ chooses, a search runs only inside `pyhipdnn.benchmarking()`, and float32 is nev
 import typing as _typing
 from collections import abc as _abc
 
-from pyhipdnn._functions import Array as _Array
-from pyhipdnn._functions import conv as _conv
-from pyhipdnn._problems import checks as _checks
+from pyhipdnn._core import checks as _checks
+from pyhipdnn._ops.conv import functions as _conv
+from pyhipdnn._planning.dispatch import Array as _Array
 
 __all__ = ["convolution_backward_data", "convolution_backward_filter", "convolution_forward"]
 

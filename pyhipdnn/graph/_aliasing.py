@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyhipdnn._graph.views import Buffer, Step
-from pyhipdnn._graph.workspace import last_reads
-from pyhipdnn._problems import Tensor
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn.graph._views import Buffer, Step
+from pyhipdnn.graph._workspace import last_reads
 
 _REMEMBERED = 64
 _MAX_WORK: Any = 100_000

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pyhipdnn._graph.operations import Geometry, Pointwise, Window
-from pyhipdnn._problems import checks
-from pyhipdnn._problems.tensor import MAX_BYTES
+from pyhipdnn._core import checks
+from pyhipdnn._core.tensor import MAX_BYTES
+from pyhipdnn.graph._operations import ConvAttributes, LRNAttributes, Pointwise
 
 
 def text(name: str, value: object) -> str:
@@ -30,21 +30,21 @@ def pointwise(mode: str, parameters: dict[str, Any]) -> Pointwise:
     return Pointwise(mode, **given)
 
 
-def geometry(rank: int, given: dict[str, Any]) -> Geometry:
-    _refuse_others("a convolution", given, ("padding", *Geometry.__struct_fields__))
+def geometry(rank: int, given: dict[str, Any]) -> ConvAttributes:
+    _refuse_others("a convolution", given, ("padding", *ConvAttributes.__struct_fields__))
     padding = given.get("padding", 0)
     per_axis = {}
     for key, default in (("pre_padding", padding), ("post_padding", padding), ("stride", 1), ("dilation", 1)):
         value, name = given.get(key, default), key if key in given else key.rpartition("_")[2]
         # A wrong count is left to the node's own check, which names the node.
         per_axis[key] = checks.integers(name, value, len(value) if checks.is_sequence(value) else max(rank - 2, 0), 0)
-    return Geometry(**per_axis, conv_mode=text("conv_mode", given.get("conv_mode", "CROSS_CORRELATION")).upper())
+    return ConvAttributes(**per_axis, conv_mode=text("conv_mode", given.get("conv_mode", "CROSS_CORRELATION")).upper())
 
 
-def window(size: int, options: dict[str, Any]) -> Window:
-    _refuse_others("LRN", options, Window.__struct_fields__)
+def window(size: int, options: dict[str, Any]) -> LRNAttributes:
+    _refuse_others("LRN", options, LRNAttributes.__struct_fields__)
     reals: dict[str, Any] = {key: checks.real(key, options[key]) for key in ("alpha", "beta", "k") if key in options}
-    return Window(checks.integer("size", size, 1), **options | reals)
+    return LRNAttributes(checks.integer("size", size, 1), **options | reals)
 
 
 def _refuse_others(what: str, given: dict[str, Any], known: Sequence[str]) -> None:

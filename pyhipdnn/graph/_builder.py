@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyhipdnn._arrays import find_library
-from pyhipdnn._graph.description import Description
-from pyhipdnn._graph.hipdnn_json import read_json, write_json
-from pyhipdnn._graph.operations import OPERATIONS, Geometry, Node
-from pyhipdnn._graph.tensors import Declared, dtype_name
-from pyhipdnn._problems import checks
-from pyhipdnn._problems.tensor import FULL_ALIGNMENT, dense_steps
+from pyhipdnn._core import checks
+from pyhipdnn._core.tensor import FULL_ALIGNMENT, dense_steps
 from pyhipdnn.graph import _arguments
 from pyhipdnn.graph._building import Support, build, check_support
+from pyhipdnn.graph._description import Description
 from pyhipdnn.graph._handles import GraphTensor
+from pyhipdnn.graph._hipdnn_json import read_json, write_json
+from pyhipdnn.graph._operations import OPERATIONS, ConvAttributes, Node
 from pyhipdnn.graph._plan import GraphPlan
+from pyhipdnn.graph._tensors import Declared, dtype_name
 
 FIRST_AUTOMATIC_UID = 1_000_000
 """Clear of the small uids that users choose, whichever comes first."""
@@ -230,7 +230,7 @@ class Graph:
         """The gradient of `lrn_ext`. hipDNN cannot load it."""
         return self._node("lrn_backward_ext", (dy, x), _arguments.window(size, options), out, name)
 
-    def _geometry(self, role: str, first: GraphTensor, given: dict[str, Any]) -> Geometry:
+    def _geometry(self, role: str, first: GraphTensor, given: dict[str, Any]) -> ConvAttributes:
         return _arguments.geometry(len(self._graph.tensors[self._uid_of(role, first)].dims), given)
 
     def _node(

@@ -3,18 +3,20 @@
 import contextlib
 import dataclasses
 
+from pyhipdnn._core import checks
+from pyhipdnn._core.errors import NotSupportedError
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, required_device
-from pyhipdnn._engines import Candidate, engines
-from pyhipdnn._errors import NotSupportedError
-from pyhipdnn._graph.description import Description
-from pyhipdnn._graph.lowering import lower
-from pyhipdnn._graph.miopen_plugin import plugin_refusal
-from pyhipdnn._graph.views import Step
-from pyhipdnn._graph.workspace import Workspace
+from pyhipdnn._engines import Candidate
+from pyhipdnn._engines.registry import engines
 from pyhipdnn._planning.choice import choose, named_engines, survey
 from pyhipdnn._planning.prepared import policy
-from pyhipdnn._problems import Convolution, Problem, checks
+from pyhipdnn.graph._description import Description
+from pyhipdnn.graph._lowering import lower
+from pyhipdnn.graph._miopen_plugin import plugin_refusal
 from pyhipdnn.graph._plan import GraphPlan
+from pyhipdnn.graph._views import Step
+from pyhipdnn.graph._workspace import Workspace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,7 @@ def check_support(graph: Description, device_name: str | None) -> dict[str, Supp
     device = required_device(device_name)
     graph.nodes()  # a cycle is an error, not an engine's reason
     try:
-        distinct = {step.problem: step for step in reversed(lower(graph)) if not step.chore}
+        distinct = {step.problem: step for step in reversed(lower(graph)) if not step.purpose}
     except (ValueError, NotSupportedError) as error:
         return {engine: Support(_own_refusal(graph, engine) or str(error)) for engine in engines()}
 
@@ -79,10 +81,10 @@ def build(
     with _tuning(checks.flag("benchmarking", benchmarking)):
         for step in steps:
             problem = step.problem
-            if isinstance(problem, Convolution) and (deterministic or spare is not None):
+            if "workspace_limit" in problem.OPTIONS and (deterministic or spare is not None):
                 problem = problem.replace(deterministic=deterministic, workspace_limit=spare)
             # Only our own kernels copy and convert, as they do within the other engines' candidates.
-            if (key := (problem, None if step.chore else engine)) not in chosen:
+            if (key := (problem, None if step.purpose else engine)) not in chosen:
                 chosen[key] = _ready(step, problem, device, key[1], spare)
             candidates.append(chosen[key])
     return GraphPlan(graph, device, steps, candidates, workspace)

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Self
 
-from pyhipdnn._graph.description import Description
-from pyhipdnn._graph.tensors import Declared
+from pyhipdnn.graph._description import Description
+from pyhipdnn.graph._tensors import Declared
 
 
 class GraphTensor:

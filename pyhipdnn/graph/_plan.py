@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from pyhipdnn._arrays import in_order
+from pyhipdnn._core.tensor import numpy_dtype
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import Candidate
 from pyhipdnn._engines.chain import Chain, Slot
-from pyhipdnn._graph.description import Description
-from pyhipdnn._graph.views import Buffer, Step
-from pyhipdnn._graph.workspace import Workspace
-from pyhipdnn._problems.tensor import numpy_dtype
 from pyhipdnn.graph._aliasing import Aliasing
+from pyhipdnn.graph._description import Description
 from pyhipdnn.graph._variant_pack import VariantPack
+from pyhipdnn.graph._views import Buffer, Step
+from pyhipdnn.graph._workspace import Workspace
 
 
 class GraphPlan:
@@ -77,7 +77,7 @@ class GraphPlan:
             self._run(pointers, scratch, stream)
 
     def __repr__(self) -> str:
-        nodes = sum(len(step.nodes) for step in self._steps if not step.chore)
+        nodes = sum(len(step.nodes) for step in self._steps if not step.purpose)
         work = f"{_count(nodes, 'node')} in {_count(len(self._steps), 'step')}"
         return f"<plan of graph {self._name!r} on {self._device}: {work}, workspace {self._needed} bytes>"
 
@@ -87,7 +87,7 @@ class GraphPlan:
             work = " + ".join(f"{node.kind} {node.name!r}" if node.name else node.kind for node in step.nodes)
             scratch = f", with {candidate.workspace_size} bytes of its own" if candidate.workspace_size else ""
             lines += [
-                f"{number:3}. {f'{step.chore}, for {step.nodes[0]}' if step.chore else work}",
+                f"{number:3}. {f'{step.purpose}, for {step.nodes[0]}' if step.purpose else work}",
                 f"     {candidate}{scratch} -> {self._place(step.written.buffer)}",
                 f"     {step.problem}",
             ]

@@ -4,16 +4,15 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pyhipdnn._arrays import Library, find_library
+from pyhipdnn._arrays import ArrayLibrary, find_library
+from pyhipdnn._core.tensor import FULL_ALIGNMENT, Tensor
 from pyhipdnn._devices import Device
-from pyhipdnn._graph.description import Description
-from pyhipdnn._graph.tensors import Declared
-from pyhipdnn._graph.views import Buffer
 from pyhipdnn._planning.dispatch import identify
 from pyhipdnn._planning.prepared import workspace_address
-from pyhipdnn._problems import Tensor
-from pyhipdnn._problems.tensor import FULL_ALIGNMENT
+from pyhipdnn.graph._description import Description
 from pyhipdnn.graph._handles import GraphTensor
+from pyhipdnn.graph._tensors import Declared
+from pyhipdnn.graph._views import Buffer
 
 _REMEMBERED = 64
 
@@ -21,7 +20,7 @@ _REMEMBERED = 64
 class Binding(NamedTuple):
     """What follows from the signatures of a call's arrays."""
 
-    library: Library
+    library: ArrayLibrary
     """Whose stream and allocator serve the call."""
     needs_ordering: bool
 
@@ -83,7 +82,7 @@ class VariantPack:
             raise ValueError(f"the variant pack lacks {', '.join(missing[:8])}{', ...' * (len(missing) > 8)}")
         return [keys[declared.uid] for declared in self._wanted]
 
-    def _check(self, declared: Declared, array: Any) -> Library:
+    def _check(self, declared: Declared, array: Any) -> ArrayLibrary:
         name, wanted = str(declared), declared.tensor
         library = find_library(name, array)
         if (device := library.device(array)) is not self._device:

@@ -3,9 +3,9 @@
 import dataclasses
 from types import SimpleNamespace
 
+from pyhipdnn._core.errors import Unavailable
 from pyhipdnn._devices import cpu
 from pyhipdnn._devices.host import CPU
-from pyhipdnn._errors import Unavailable
 
 
 class HostAsAMD(CPU):

@@ -71,7 +71,7 @@ class Tools:
 
 def _run(command, check, variables):
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    folders = [str(HERE), str(HERE.parent), environment.get("PYTHONPATH")]
+    folders = [str(HERE), str(HERE.parent / "support"), environment.get("PYTHONPATH")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200)
     if check and finished.returncode:

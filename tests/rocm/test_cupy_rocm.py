@@ -11,7 +11,7 @@ import subprocess
 import pytest
 from rocm_tools import HERE
 
-from pyhipdnn.kernels.launch import MAX_BLOCK
+from pyhipdnn.kernels.lang.launch import MAX_BLOCK
 
 CALLS = HERE / "children/public_calls.py"
 

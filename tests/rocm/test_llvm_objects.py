@@ -35,7 +35,7 @@ def test_the_code_object_manager_accepts_them(rocm, arch, tmp_path):
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
 def test_our_linker_agrees_with_lld(rocm, arch, tmp_path):
     rocm.require("compiler")
-    unlinked = subprocess.check_output([sys.executable, "-c", KEEP_UNLINKED, arch], cwd=HERE.parent)
+    unlinked = subprocess.check_output([sys.executable, "-c", KEEP_UNLINKED, arch], cwd=HERE.parent / "support")
     (tmp_path / "unlinked").write_bytes(unlinked)
     (tmp_path / "ours").write_bytes(link(unlinked, amd_code.metadata(unlinked)[".name"]))
     rocm.run_tool("ld.lld", "-shared", tmp_path / "unlinked", "-o", tmp_path / "theirs")

@@ -11,14 +11,14 @@ import vendor_problems
 from host_as_amd import HostAsAMD
 from vendor_problems import check_each
 
-from pyhipdnn import _errors
+from pyhipdnn._accuracy.case import Case
+from pyhipdnn._core import errors as errors
+from pyhipdnn._core.errors import Declined, FallbackWarning, NotSupportedError, Unavailable
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import cpu
-from pyhipdnn._engines import engines
+from pyhipdnn._engines.registry import engines
 from pyhipdnn._engines.vendor import MIOpen, miopen_api
-from pyhipdnn._errors import Declined, FallbackWarning, NotSupportedError, Unavailable
 from pyhipdnn._planning.choice import choose
-from pyhipdnn._problems import Problem
-from pyhipdnn._verification.case import Case
 
 CONV = "conv x=f32:2x4x7x6 w=f32:6x4x3x3"
 BATCH_NORM = "batchnorm x=f32:2x7x5x3 mean=f32:7 weight=f32:7 bias=f32:7"
@@ -44,7 +44,7 @@ def install(installations, monkeypatch):
         monkeypatch.setitem(engines(), "miopen", MIOpen())
         return engines()["miopen"]
 
-    monkeypatch.setattr(_errors, "_warned", set())
+    monkeypatch.setattr(errors, "_warned", set())
     return install
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import vendor_problems
 
-from pyhipdnn._problems import Conv, ConvBackwardData, ConvBackwardWeight
+from pyhipdnn._ops.conv.problem import Conv, ConvBackwardData, ConvBackwardWeight
 from pyhipdnn._sources import read_problems
 
 CHILD = Path(__file__).parent / "children/miopen_queries.py"

@@ -7,12 +7,12 @@ import pytest
 from host_as_amd import HostAsAMD
 from vendor_problems import check_each
 
-from pyhipdnn._engines import engines
+from pyhipdnn._accuracy.case import Case
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._engines.registry import engines
 from pyhipdnn._engines.vendor import MIOpen
 from pyhipdnn._engines.vendor.miopen_api import ALGORITHMS, Solution
 from pyhipdnn._planning.choice import choose, survey
-from pyhipdnn._problems import Problem
-from pyhipdnn._verification.case import Case
 
 AMD = HostAsAMD()
 ALGORITHM_NUMBERS = {name: number for number, name in ALGORITHMS.items()}
@@ -110,7 +110,7 @@ def test_sums_in_16_bits_need_their_declared_allowance_and_keep_to_it(give, dtyp
     text = layer("weight", dtype, batch=32)
     candidate, case = offered(text)["first-gemm102"], Case(Problem.parse(text), AMD)
     assert case.check(candidate).ok
-    assert not case.check(dataclasses.replace(candidate, extra_roundings=0, transforms=False)).ok
+    assert not case.check(dataclasses.replace(candidate, extra_roundings=0, rounds_partial_sums=False)).ok
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._engines.handwritten import Handwritten
-from pyhipdnn._engines.vendor import estimates, miopen_times
-from pyhipdnn._problems import Problem
+from pyhipdnn._ops.conv import estimates, miopen_times
 
 pytest.importorskip("scipy")
 _spec = importlib.util.spec_from_file_location("miopen_fit", Path(__file__).parents[2] / "bench/miopen_fit.py")

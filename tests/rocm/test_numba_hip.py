@@ -4,28 +4,28 @@ import re
 
 import amd_code
 import pytest
-from kernel_families import all_factories, cached, launches, wide_modules
+from kernel_families import all_factories, cached, one_of_each, wide_modules
 
-from pyhipdnn._problems.tensor import ITEMSIZES
+from pyhipdnn._core.tensor import FLOAT_DTYPES
 
 RELU = "activation x=f32:64 activation=relu"
 FILL_CACHE = """
 import sys
-from kernel_families import compiled, launches
+from kernel_families import compiled, one_of_each
 compiler, arch, step = sys.argv[1:4]
-compiled(compiler, arch, [launch for dtype in sys.argv[4:] for launch in launches(arch, dtype)[:: int(step)]])
+compiled(compiler, arch, [launch for dtype in sys.argv[4:] for launch in one_of_each(arch, dtype)[:: int(step)]])
 """
 
 
 @pytest.fixture(scope="module", params=["gfx90a", "gfx1100"])
 def arch(request, rocm):
-    rocm.run_with_numba_hip("-c", FILL_CACHE, "numba-hip", request.param, "1", *ITEMSIZES)
+    rocm.run_with_numba_hip("-c", FILL_CACHE, "numba-hip", request.param, "1", *FLOAT_DTYPES)
     return request.param
 
 
-@pytest.mark.parametrize("dtype", ITEMSIZES)
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
 def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(rocm, arch, dtype, tmp_path):
-    found = cached("numba-hip", arch, launches(arch, dtype))
+    found = cached("numba-hip", arch, one_of_each(arch, dtype))
     assert {launch.factory for launch, _ in found} == all_factories(dtype)
     for launch, code in found:
         assert code.compiler.startswith("numba-hip")
@@ -38,9 +38,9 @@ def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(rocm
 
 
 def test_llvm_works_on_the_old_numba_that_numba_hip_needs(rocm, cache):
-    rocm.run_with_numba_hip("-c", FILL_CACHE, "llvm", "gfx942", "6", *ITEMSIZES)
-    for dtype in ITEMSIZES:
-        for launch, code in cached("llvm", "gfx942", launches("gfx942", dtype)[::6]):
+    rocm.run_with_numba_hip("-c", FILL_CACHE, "llvm", "gfx942", "3", *FLOAT_DTYPES)
+    for dtype in FLOAT_DTYPES:
+        for launch, code in cached("llvm", "gfx942", one_of_each("gfx942", dtype)[::3]):
             assert "numba 0.63" in code.compiler
             amd_code.check_launchable(launch, code, "gfx942")
 
@@ -52,8 +52,7 @@ def compilers_in(cache):
 def test_numba_hip_stands_in_for_an_llvm_that_aborts_unless_llvm_is_named(rocm, cache, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
-        "sys.addaudithook(lambda event, details: event == 'open' and 'targets/' in str(details[0])"
-        " and os.path.basename(str(details[0])).startswith('llvm.') and os.abort())\n"
+        "sys.addaudithook(lambda event, args: event == 'import' and args[0].endswith('amd_linker') and os.abort())\n"
     )
     command = ("-m", "pyhipdnn", "compile", RELU, "--arch", "gfx942")
     refused = rocm.run_with_numba_hip(*command, "--compiler", "llvm", check=False, PYTHONPATH=tmp_path)

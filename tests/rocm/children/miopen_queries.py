@@ -10,10 +10,10 @@ import sys
 import numpy as np
 from host_as_amd import HostAsAMD
 
+from pyhipdnn._core.errors import Declined
+from pyhipdnn._core.problem import Problem
 from pyhipdnn._engines.vendor import MIOpen
 from pyhipdnn._engines.vendor.library import Library
-from pyhipdnn._errors import Declined
-from pyhipdnn._problems import Problem
 
 statuses = []
 

@@ -1,0 +1,153 @@
+"""Loading and storing packs. 16-bit elements are float32 in between.
+
+A place is `(offset, axes)`, with `(position, extent, stride)` for each axis of the tile. The lanes' stride may be
+left out if it is 1. Whatever lies outside `0 <= position < extent` loads as the tile's fill, and is not stored.
+"""
+
+import functools
+import itertools
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from .access import Access, Bounds, Line, guarded
+from .hardware import I64, TRUE, Value
+from .indexing import entries, indices, widened
+from .packs import Pack, Typed, static
+from .tiles import Axis, Tile
+from .vectors import Vector
+
+SCALAR = Tile((Axis(),))
+
+
+def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Access, list[Line]]:
+    tile, (start, described) = static(signature.args[0]), indices(builder, arguments[2])
+    if tile.contiguous:
+        position, extent, width = entries(builder, entries(builder, described)[0])
+        position, extent = builder.mul(position, width), builder.mul(extent, width)
+        run = Tile((Axis(tile.size),), tile.chunk, ragged=True, fill=tile.fill)
+        access = Access(builder, run, signature.args[1], arguments[1])
+        origin = access.origin(builder.add(start, widened(builder, position)))
+        return access, [Line(origin, I64(0), TRUE, Bounds.around(builder, position, extent))]
+    bounds: list[Bounds] = []
+    strides: list[Value] = []
+    for position, extent, *stride in (entries(builder, axis) for axis in entries(builder, described)):
+        bounds.append(Bounds.around(builder, position, extent))
+        strides.append(stride[0] if stride else None)
+        start = builder.add(start, builder.mul(widened(builder, position), widened(builder, strides[-1] or I64(1))))
+    choices = [
+        [(builder.mul(stride.type(offset), stride), inside.hold(builder, axis, offset)) for offset in axis.offsets]
+        for axis, inside, stride in zip(tile.axes[:-1], bounds, strides, strict=False)
+    ]
+    access = Access(builder, tile, signature.args[1], arguments[1], strides[-1] and widened(builder, strides[-1]))
+    origin = access.origin(start)
+    lines = [
+        Line(
+            origin,
+            functools.reduce(builder.add, (widened(builder, shift) for shift, _ in choice), I64(0)),
+            functools.reduce(builder.and_, (exists for _, exists in choice), TRUE),
+            bounds[-1],
+        )
+        for choice in itertools.product(*choices)
+    ]
+    return access, lines
+
+
+def _flat(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Access, list[Line]]:
+    tile, (start, period, end) = static(signature.args[0]), entries(builder, arguments[2])
+    access, lines = Access(builder, tile, signature.args[1], arguments[1]), []
+    origin = access.origin(start)
+    for row in range(tile.axes[0].elements):
+        shift = builder.mul(I64(row), widened(builder, period))
+        offset = builder.add(start, shift)
+        exists = TRUE if tile.axes[1].may_start_outside else builder.icmp_signed("<", offset, widened(builder, end))
+        lines.append(Line(origin, shift, exists, Bounds.around(builder, offset, end)))
+    return access, lines
+
+
+def _accesses(layout: Any) -> tuple[Any, Any]:
+    def load(typing_context: Any, tile: Any, pointer: Any, place: Any) -> Typed:
+        result = pointer.pack(static(tile).shape)
+
+        def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            access, lines = layout(context, builder, signature, arguments)
+            rows, lanes = access.load(lines), result.shape[-1]
+            parts = [row.pick(range(first, first + lanes)) for row in rows for first in range(0, row.lanes, lanes)]
+            return result.assemble(builder, parts)
+
+        return result(tile, pointer, place), codegen
+
+    def store(typing_context: Any, tile: Any, pointer: Any, place: Any, pack: Any) -> Typed:
+        assert pack.shape == static(tile).shape, (pack, tile)
+
+        def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            access, lines = layout(context, builder, signature, arguments)
+            rows = pack.unpack(builder, arguments[3]).reshape(len(lines), -1)
+            access.store(lines, [functools.reduce(Vector.followed_by, parts) for parts in rows])
+            return context.get_dummy_value()
+
+        return types.none(tile, pointer, place, pack), codegen
+
+    return intrinsic(load), intrinsic(store)
+
+
+load, store = _accesses(_placed)
+load_flat, store_flat = _accesses(_flat)
+"""For a tile of rows and lanes in a flat array. The place is `(start, distance between rows, end)`."""
+
+
+@intrinsic
+def present(typing_context: Any, pointer: Any) -> Typed:
+    """Whether an optional operand was given."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        return pointer.is_given(builder, arguments[0])
+
+    return types.boolean(pointer), codegen
+
+
+@intrinsic
+def gather(typing_context: Any, tile: Any, pointer: Any, offsets: Any, step: Any, absent: Any) -> Typed:
+    """One row: `tile`'s lanes at each of `offsets` times `step`, unchecked. A null pointer gives `absent`."""
+    result = pointer.pack((len(offsets) * static(tile).size,))
+    result = Pack(result.precision, result.shape)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        access = Access(builder, static(tile), pointer, arguments[1])
+        is_given = pointer.is_given(builder, arguments[1])
+        starts = [builder.mul(offset, arguments[3]) for offset in indices(builder, arguments[2])]
+        stored = guarded(builder, is_given, lambda: [value for at in starts for value in access.load_unchecked(at)])
+        parts = [access.widen(value, lanes) for value, (_, lanes) in zip(stored, itertools.cycle(access.pieces))]
+        row = functools.reduce(Vector.followed_by, parts)
+        if static(absent):
+            row = row.like(builder.select(is_given, row.value, row.like(static(absent)).value))
+        return result.assemble(builder, [row])
+
+    return result(tile, pointer, offsets, types.int64, absent), codegen
+
+
+@intrinsic
+def read(typing_context: Any, pointer: Any, offset: Any) -> Typed:
+    """One element as a plain float64, in which long sums are kept."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        access = Access(builder, SCALAR, pointer, arguments[0])
+        row = access.widen(access.load_unchecked(arguments[1])[0], 1).converted(ir.DoubleType())
+        return builder.extract_element(row.value, I64(0))
+
+    return types.float64(pointer, types.int64), codegen
+
+
+@intrinsic
+def write(typing_context: Any, pointer: Any, offset: Any, pack: Any) -> Typed:
+    """Stores a pack of one element."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        access = Access(builder, SCALAR, pointer, arguments[0])
+        line = Line(access.origin(arguments[1]), I64(0), TRUE, Bounds.around(builder, I64(0), I64(1)))
+        access.store([line], list(pack.unpack(builder, arguments[2]).flat))
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64, pack), codegen

@@ -1,0 +1,66 @@
+"""Sums, maxima and minima within one pack: over its layers, which are its first axis, or across its lanes."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.extending import intrinsic
+
+from .hardware import Value
+from .packs import Typed
+from .vectors import Vector
+
+Combine = Callable[[Vector, Vector], Vector]
+
+
+def _over_layers(combine: Combine) -> Any:
+    @intrinsic
+    def reduce(typing_context: Any, pack: Any) -> Typed:
+        result = pack.reshaped(pack.shape[1:])
+
+        def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            columns = pack.unpack(builder, arguments[0]).reshape(pack.shape[0], -1).T
+            return result.assemble(builder, [functools.reduce(combine, column) for column in columns])
+
+        return result(pack), codegen
+
+    return reduce
+
+
+def _across_lanes(combine: Combine) -> Any:
+    def in_halves(row: Vector) -> Vector:
+        if row.lanes == 1:
+            return row
+        half, odd = divmod(row.lanes, 2)
+        pairs = in_halves(combine(row.pick(range(half)), row.pick(range(half, 2 * half))))
+        return combine(pairs, row.pick([row.lanes - 1])) if odd else pairs
+
+    @intrinsic
+    def reduce(typing_context: Any, pack: Any) -> Typed:
+        result = pack.reshaped((*pack.shape[:-1], 1))
+
+        def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            return result.assemble(builder, [in_halves(row) for row in np.ravel(pack.unpack(builder, arguments[0]))])
+
+        return result(pack), codegen
+
+    return reduce
+
+
+COMBINATIONS: tuple[Combine, ...] = (operator.add, Vector.maximum, Vector.minimum)
+layer_sum, layer_maximum, layer_minimum = map(_over_layers, COMBINATIONS)
+lane_sum, lane_maximum, lane_minimum = map(_across_lanes, COMBINATIONS)
+"""The result has one lane."""
+
+
+@intrinsic
+def add_layers(typing_context: Any, start: Any, layers: Any) -> Typed:
+    """`start` plus the sum of `layers` over their first axis, in one chain so that products fuse."""
+    assert start.shape == layers.shape[1:], (start, layers)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        return start.assemble(builder, sum(layers.unpack(builder, arguments[1]), start.unpack(builder, arguments[0])))
+
+    return start(start, layers), codegen

@@ -1,0 +1,82 @@
+"""The part of an array that one work-item holds in registers, and the work-items that share a result."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .launch import USUAL_BLOCK, Divisor
+
+
+class Axis(NamedTuple):
+    elements: int = 1
+    before: int = 0
+    after: int = 0
+    """`before` and `after` widen the axis by a halo, which reads as the tile's `fill` outside the array."""
+    gap: int = 1
+    """The distance between elements. Neighbouring work-items fill the gaps, so their accesses coalesce."""
+    may_start_outside: bool = False
+    """Whether the position itself may lie outside the array."""
+
+    @property
+    def length(self) -> int:
+        return self.before + self.elements + self.after
+
+    @property
+    def offsets(self) -> range:
+        return range(-self.before * self.gap, (self.elements + self.after) * self.gap, self.gap)
+
+    def tiles_along(self, extent: int) -> int:
+        whole, rest = divmod(extent, self.elements * self.gap)
+        return whole * self.gap + min(rest, self.gap)
+
+
+class Tile(NamedTuple):
+    """The last axis is the lanes of a vector."""
+
+    axes: tuple[Axis, ...]
+    chunk: int = 1
+    """Lanes lie in aligned runs of this many elements, each of which can be one access."""
+    ragged: bool = False
+    """Whether a run may cross the end of its axis, so that lanes need masks of their own."""
+    contiguous: bool = False
+    """Whether each row is a whole row of the array, so that all of them are accessed as one run."""
+    shortcut: bool = False
+    """Whether a tile that lies wholly inside skips the test of each access. A ragged one always does."""
+    fill: float = 0.0
+    """What a load gives outside the array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def widened(self, reaches: Sequence[tuple[int, int]]) -> "Tile":
+        pairs = zip(self.axes, reaches, strict=True)
+        return self._replace(axes=tuple(a._replace(before=a.before + r[0], after=a.after + r[1]) for a, r in pairs))
+
+    def grid(self, shape: Sequence[int]) -> tuple[int, tuple[Any, ...]]:
+        """The work-items that cover a C-ordered array of shape (outer, *axes), and the scalars for `locate`."""
+        outer, *extents = shape
+        counts = [axis.tiles_along(extent) for axis, extent in zip(self.axes, extents, strict=True)]
+        axes = tuple((Divisor(counts[i]), extent, math.prod(extents[i + 1 :])) for i, extent in enumerate(extents))
+        return outer * math.prod(counts), (math.prod(extents), axes)
+
+
+class Group(NamedTuple):
+    """Work-items that combine their results; see `groups.py`. Both numbers are powers of two."""
+
+    size: int = 1
+    gap: int = 1
+    """The distance between members, at most 32. That many groups interleave, so that their accesses coalesce."""
+
+    @property
+    def span(self) -> int:
+        """A launch has a multiple of this many work-items. It is at most MAX_BLOCK."""
+        return self.size * self.gap
+
+    def block(self, wave: int) -> int:
+        """A group that spans several waves needs a block to itself."""
+        return self.span if self.span > wave else USUAL_BLOCK

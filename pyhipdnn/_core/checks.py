@@ -1,0 +1,127 @@
+"""Checks of single arguments. Each returns the value in its one normal form, or raises naming the argument."""
+
+import math
+import numbers
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from pyhipdnn._core.tensor import MAX_RANK, Tensor
+
+C_INT_MAX = 2**31 - 1
+_RANGES = {name: (float(np.finfo(name).smallest_normal), float(np.finfo(name).max)) for name in ("float32", "float64")}
+
+
+def _plain(value: object) -> object:
+    """A Python number for a NumPy scalar, an array of rank 0, or one of ml_dtypes, which is not a `numbers.Real`."""
+    return value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value
+
+
+def shown(value: object) -> str:
+    """A wrong value, for a message. An array in an option's place may be huge, or on a GPU."""
+    shape = getattr(value, "shape", None)
+    return f"an array of shape {tuple(shape)}" if isinstance(shape, tuple) and shape else repr(value)
+
+
+def integer(name: str, value: object, lowest: int, highest: int = C_INT_MAX) -> int:
+    if type(value) is int and lowest <= value <= highest:
+        return value
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {shown(value)}")
+    if not lowest <= (number := int(value)) <= highest:
+        written = number if number.bit_length() <= 128 else f"a number of {number.bit_length()} bits"
+        raise ValueError(f"{name} must be between {lowest} and {highest}, not {written}")
+    return number
+
+
+def integers(name: str, value: object, count: int, lowest: int, highest: int = C_INT_MAX) -> tuple[int, ...]:
+    """One integer for all `count` axes, or one for each."""
+    values = value if is_sequence(value) else (value,) * count
+    assert isinstance(values, Collection)
+    if len(values) != count:
+        raise ValueError(f"{name} must have {count} entries, not {len(values)}: {shown(value)}")
+    return tuple(integer(name, entry, lowest, highest) for entry in values)
+
+
+def is_sequence(value: object) -> bool:
+    """Whether it could hold an entry, or a pair, for each axis."""
+    if type(value) in (int, tuple):  # the usual cases, ahead of the slow tests
+        return type(value) is tuple
+    if isinstance(value, np.ndarray):
+        return value.ndim in (1, 2) and value.size <= MAX_RANK
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray)
+
+
+def real(name: str, value: object, *, may_be_infinite: bool = False) -> float:
+    if type(value) is float and math.isfinite(value):
+        return value + 0.0
+    value = _plain(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {shown(value)}")
+    try:
+        number = float(value) + 0.0  # -0.0 equals 0.0, so it must have the same text
+    except OverflowError:
+        raise ValueError(f"{name} is beyond the range of float64") from None
+    if math.isnan(number) or (math.isinf(number) and not may_be_infinite):
+        raise ValueError(f"{name} must be {'a number' if may_be_infinite else 'finite'}, not {number}")
+    return number
+
+
+def representable(name: str, value: object, x: Tensor, *, normal: bool = False) -> float:
+    """A real number that stays finite, and if asked also clear of zero, when rounded to x's compute dtype."""
+    number, (smallest_normal, largest) = real(name, value), _RANGES[x.compute_dtype]
+    if not (smallest_normal if normal else 0) <= abs(number) <= largest:
+        raise ValueError(f"{name}={number} is beyond the range of {x.compute_dtype}, in which {x.dtype} is computed")
+    return number
+
+
+def flag(name: str, value: object) -> bool:
+    if type(value) is bool:
+        return value
+    value = _plain(value)
+    if not isinstance(value, numbers.Integral) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {shown(value)}")
+    return bool(value)
+
+
+def choice(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {shown(value)}")
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return str.__str__(value)  # the plain text, also of an enum's member
+
+
+def rank(name: str, tensor: Tensor, lowest: int, highest: int) -> None:
+    if not lowest <= tensor.rank <= highest:
+        wanted = lowest if lowest == highest else f"{lowest} to {highest}"
+        raise ValueError(f"{name} must have rank {wanted}, not shape {tensor.shape}")
+
+
+def axis(name: str, value: object, x: Tensor) -> int:
+    return integer(name, value, -x.rank, x.rank - 1) % x.rank
+
+
+def dtype(name: str, given: str, allowed: Sequence[str]) -> str:
+    if given not in allowed:
+        wanted = " or ".join(filter(None, [", ".join(allowed[:-1]), allowed[-1]]))
+        raise TypeError(f"{name} must have dtype {wanted}, not {given}")
+    return given
+
+
+def matches(name: str, tensor: Tensor | None, dtype: str, shape: tuple[int, ...]) -> None:
+    if tensor is not None and tensor.dtype != dtype:
+        raise TypeError(f"{name} must have dtype {dtype}, not {tensor.dtype}")
+    if tensor is not None and tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {tensor.shape}")
+
+
+def per_channel(name: str, tensor: Tensor | None, shape: tuple[int, ...], channel_axis: int) -> None:
+    """One value for each channel of an array of `shape`, in any float dtype."""
+    channels = shape[channel_axis]
+    if tensor is None or tensor.shape == (channels,):
+        return
+    broadcast = tuple(channels if a == channel_axis else 1 for a in range(len(shape)))
+    if tensor.shape != broadcast:
+        raise ValueError(f"{name} must have shape {(channels,)} or {broadcast}, not {tensor.shape}")

@@ -1,0 +1,190 @@
+"""The description of one array: dtype, shape, strides and alignment."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
+INDEX_DTYPE = "int64"
+ITEMSIZES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, INDEX_DTYPE: 8}
+SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", INDEX_DTYPE: "i64"}
+FULL_ALIGNMENT = 16
+MAX_RANK = 64
+MAX_BYTES = 2**60
+
+_TEXT = re.compile(
+    r"(?P<dtype>\w+):(?P<shape>scalar|\d{1,20}(?:x\d{1,20})*)"
+    r"(?::(?P<layout>first|last|-?\d{1,20}(?:,-?\d{1,20})*))?(?:@(?P<alignment>1|2|4|8|16))?",
+    re.ASCII,
+)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return dtype
+    return np.dtype(name)
+
+
+@functools.cache
+def channels_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
+
+
+@dataclass(frozen=True, init=False)
+class Tensor:
+    """The first call on a new shape asks a tensor many things, so it works them out once, when it is made."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In bytes. A stride that is never used is 0, so equal layouts compare equal."""
+    alignment: int
+    """The largest power of two, up to 16, known to divide the address."""
+
+    rank: int = field(init=False, compare=False, repr=False)
+    size: int = field(init=False, compare=False, repr=False)
+    itemsize: int = field(init=False, compare=False, repr=False)
+    nbytes: int = field(init=False, compare=False, repr=False)
+    compute_dtype: str = field(init=False, compare=False, repr=False)
+    span: tuple[int, int] = field(init=False, compare=False, repr=False)
+    """The half-open range of bytes that holds the elements, relative to the first element."""
+    order: tuple[int, ...] = field(init=False, compare=False, repr=False)
+    """The axes from slowest to fastest: C order, or else channels-last, wherever the strides allow it."""
+    is_whole: bool = field(init=False, compare=False, repr=False)
+    """Whether every element lies at a multiple of its own size."""
+    _has_no_gaps: bool = field(init=False, compare=False, repr=False)
+
+    def __init__(
+        self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], alignment: int = FULL_ALIGNMENT
+    ) -> None:
+        itemsize, rank, size = ITEMSIZES.get(dtype), len(shape), math.prod(shape)
+        if not itemsize:
+            raise TypeError(f"dtype must be one of {', '.join(ITEMSIZES)}, not {dtype}")
+        if rank > MAX_RANK:
+            raise ValueError(f"an array has at most {MAX_RANK} axes, not {rank}")
+        if rank and min(shape) < 0:
+            raise ValueError(f"shape {shape} has a negative length")
+        if len(strides) != rank:
+            raise ValueError(f"shape {shape} needs one stride for each axis, not {strides}")
+        if not size:
+            strides, alignment = (0,) * rank, FULL_ALIGNMENT
+        elif 1 in shape:
+            strides = tuple([stride if n > 1 else 0 for n, stride in zip(shape, strides, strict=True)])
+        order, low, high, has_no_gaps = _order(strides), 0, itemsize, True
+        for axis in reversed(order):
+            n, stride = shape[axis], strides[axis]
+            has_no_gaps = has_no_gaps and (n == 1 or stride == high)
+            if stride < 0:
+                low += (n - 1) * stride
+            else:
+                high += (n - 1) * stride
+        if max((size or math.prod(n or 1 for n in shape)) * itemsize, high - low) > MAX_BYTES:
+            raise ValueError(f"an array of shape {shape} with these strides passes the limit of 2^60 bytes")
+        vars(self).update(
+            dtype=dtype,
+            shape=shape,
+            strides=strides,
+            alignment=alignment,
+            rank=rank,
+            size=size,
+            itemsize=itemsize,
+            nbytes=size * itemsize,
+            compute_dtype="float64" if dtype == "float64" else "float32",
+            span=(low, high) if size else (0, 0),
+            order=order,
+            is_whole=math.gcd(alignment, *strides) % itemsize == 0,
+            _has_no_gaps=has_no_gaps or not size,
+        )
+
+    @classmethod
+    def dense(cls, dtype: str, shape: Sequence[int], order: Sequence[int] | None = None) -> Tensor:
+        """A tensor without gaps. `order` lists the axes from slowest to fastest; the default is C order."""
+        return _dense(dtype, tuple(shape), tuple(range(len(shape)) if order is None else order))
+
+    def like(self, *, dtype: str | None = None, shape: Sequence[int] | None = None) -> Tensor:
+        """A dense, aligned tensor in this one's memory order."""
+        if dtype is None and shape is None and self._has_no_gaps and self.alignment == FULL_ALIGNMENT:
+            return self
+        return _dense(dtype or self.dtype, self.shape if shape is None else tuple(shape), self.order)
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """Strides in elements, for a tensor that `is_whole`."""
+        itemsize = self.itemsize
+        return tuple([stride // itemsize for stride in self.strides])
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        """Whether the elements are whole and lie without gaps in `order`, or by default in any order."""
+        if not (self._has_no_gaps and self.is_whole):
+            return False
+        if order is None or order == self.order:
+            return True
+        return [axis for axis in order if self.strides[axis]] == [axis for axis in self.order if self.strides[axis]]
+
+    @property
+    def may_repeat_elements(self) -> bool:
+        """Whether two indices could name the same memory, as in a broadcast view."""
+        if self._has_no_gaps:
+            return False
+        reach = self.itemsize
+        for stride, n in sorted((abs(s), n) for s, n in zip(self.strides, self.shape, strict=True) if n > 1):
+            if stride < reach:
+                return self.size > 0
+            reach += stride * (n - 1)
+        return False
+
+    def __str__(self) -> str:
+        text = f"{SHORT_NAMES[self.dtype]}:{'x'.join(map(str, self.shape)) or 'scalar'}"
+        if not self._has_no_gaps or self.order != tuple(range(self.rank)):
+            is_last = self._has_no_gaps and self.order == channels_last(self.rank)
+            text += ":last" if is_last else ":" + ",".join(map(str, self.strides))
+        return text if self.alignment == FULL_ALIGNMENT else f"{text}@{self.alignment}"
+
+    @classmethod
+    def parse(cls, text: str) -> Tensor:
+        if not (found := _TEXT.fullmatch(text)):
+            raise ValueError(f"{text!r} is not a tensor such as f32:8x64x56x56 or f16:8x64x56x56:last")
+        dtype = next((name for name, short in SHORT_NAMES.items() if found["dtype"] in (name, short)), None)
+        if dtype is None:
+            raise ValueError(f"dtype must be one of {', '.join(SHORT_NAMES.values())}, not {found['dtype']!r}")
+        shape = () if found["shape"] == "scalar" else tuple(map(int, found["shape"].split("x")))
+        if found["layout"] in (None, "first", "last"):
+            strides = cls.dense(dtype, shape, channels_last(len(shape)) if found["layout"] == "last" else None).strides
+        else:
+            strides = tuple(map(int, found["layout"].split(",")))
+        return cls(dtype, shape, strides, int(found["alignment"] or FULL_ALIGNMENT))
+
+
+def _order(strides: tuple[int, ...]) -> tuple[int, ...]:
+    axes = range(len(strides))
+    for order in (tuple(axes), channels_last(len(strides))):
+        moving = [abs(strides[axis]) for axis in order if strides[axis]]
+        if moving == sorted(moving, reverse=True):
+            return order
+    by_stride = iter(sorted((axis for axis in axes if strides[axis]), key=lambda axis: -abs(strides[axis])))
+    return tuple(next(by_stride) if strides[axis] else axis for axis in axes)
+
+
+@functools.lru_cache(64)
+def _dense(dtype: str, shape: tuple[int, ...], order: tuple[int, ...]) -> Tensor:
+    itemsize = ITEMSIZES.get(dtype, 1)
+    return Tensor(dtype, shape, tuple([step * itemsize for step in dense_steps(shape, order)]))
+
+
+def dense_steps(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """The usual strides, in elements, of an array without gaps; axes of length 1 get theirs too."""
+    steps, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        steps[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(steps)

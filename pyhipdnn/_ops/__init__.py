@@ -1,0 +1,1 @@
+"""One folder for each operator. docs/architecture.md says what each of its files provides."""

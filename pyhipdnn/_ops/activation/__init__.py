@@ -1,0 +1,1 @@
+"""Activations, and the copies and conversions that use their kernels."""

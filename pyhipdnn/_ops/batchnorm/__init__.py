@@ -1,0 +1,1 @@
+"""Batch norm inference, and the sums that use its kernels."""

@@ -1,0 +1,44 @@
+"""MIOpenDriver's `bnorm` command."""
+
+from pyhipdnn._core.driver_flags import Command, Flags
+from pyhipdnn._core.errors import NotSupportedError
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._ops.activation.driver import read_activation
+from pyhipdnn._ops.batchnorm.problem import BatchNorm
+
+
+def _direction(flags: Flags) -> str:
+    if flags.direction and not (flags.has("forw") or flags.has("back")):
+        return flags.direction
+    forward = flags.integer("forw", 0, 2)
+    if forward == 2:
+        return "ForwardInference"
+    return "Backward" if flags.integer("back", 0, 1) and not forward else "ForwardTraining"
+
+
+def _bnorm(flags: Flags, dtype: str) -> list[Problem]:
+    if (direction := _direction(flags)) != "ForwardInference":
+        raise NotSupportedError("batch norm backward" if direction == "Backward" else "batch norm training")
+    if not flags.integer("mode", 0, 1):
+        raise NotSupportedError("per-activation batch norm (-m 0)")
+    if (flags.real("alpha"), flags.real("beta")) != (1, 0):
+        raise NotSupportedError("batch norm blended into its output (-A, -B)")
+    x = flags.tensor("layout", dtype, flags.shape("dhw" if flags.integer("in_d", 0) else "hw"))
+    # What the suffix says of the parameters' dtype differs between releases of MIOpen; hipDNN always has float32.
+    each = Tensor.dense("float32", x.shape[1:2])
+    var, inv_std = (None, each) if flags.integer("inverse_variance", 0, 1) else (each, None)
+    activation = read_activation(flags, "activ_")
+    return [BatchNorm(x=x, mean=each, var=var, inv_std=inv_std, weight=each, bias=each, activation=activation)]
+
+
+COMMANDS = [
+    Command(
+        "bnorm",
+        _bnorm,
+        "ncHWmFb",
+        "n batchsize 32, D in_d 0, m mode 0, b back 0, L layout, A alpha 1, B beta 0, I inverse_variance 0",
+        "f activ_mode 0, x activ_alpha 1, y activ_beta 1, z activ_gamma 1",
+        "s save, r run, Q ping_pong_buffers, & tuning_policy",
+    )
+]

@@ -1,0 +1,82 @@
+"""The built-in checks of convolution."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pyhipdnn import reference
+from pyhipdnn._accuracy.cases import FORMATS, PlantedFault, Scene, awkward_views, with_gradients
+from pyhipdnn._core.problem import Problem
+
+
+def _convolutions(x: str, w: str, geometry: str) -> list[str]:
+    return with_gradients(f"conv x={x} w={w} {geometry}")
+
+
+def _fused_conv(x: str, w: str, geometry: str, activation: str = "relu") -> str:
+    out = Problem.parse(f"conv x={x} w={w} {geometry}").out
+    return f"conv x={x} w={w} bias={out.dtype}:{out.shape[1]} residual={out} activation={activation} {geometry}"
+
+
+def quick() -> Iterator[str]:
+    yield from _convolutions("f32:2x6x13x17", "f32:10x3x3x5", "stride=2,1 padding=1,2 groups=2")
+    yield _fused_conv("f32:2x6x13x17", "f32:10x6x3x3", "padding=1")
+    yield "conv x=f32:2x6x13x20 w=f32:6x1x3x3 padding=1 groups=6"
+    yield "conv_transpose x=f32:2x6x7x9 w=f32:6x5x3x4 bias=f32:5 stride=2 padding=1 output_padding=1,0"
+
+
+def full() -> Iterator[str]:
+    for dtype, layout in FORMATS:
+        x, w, planes, taps = (
+            f"{dtype}:{shape}:{layout}" for shape in ("3x16x13x17", "24x16x3x3", "2x16x13x24", "16x1x3x3")
+        )
+        yield from _convolutions(x, w, "padding=1")
+        yield from _convolutions(planes, taps, "padding=1 groups=16")
+        yield _fused_conv(x, w, "padding=1")
+    yield from _geometries()
+    for view, _, _ in awkward_views():
+        yield from _convolutions(str(view), f"{view.dtype}:4x6x3x3", "padding=1")
+
+
+def _geometries() -> Iterator[str]:
+    for x, w, geometry in (
+        ("3x4x37", "6x4x5", "stride=3 padding=2"),
+        ("2x3x5x8x11", "4x3x2x3x5", "stride=1,2,1 padding=1,0,2"),
+        ("2x6x13x17", "9x2x3x2", "dilation=2,3 padding=0:1,3:2 groups=3"),
+        ("3x40x7x9", "24x40x1x1", "stride=2"),
+        ("2x3x23x29", "8x3x7x7", "stride=2 padding=3 deterministic=true workspace_limit=1048576"),
+        ("2x32x9x14", "40x32x5x5", "padding=2 allow_tf32=true"),
+        ("2x8x15x22", "8x1x5x5", "stride=2 padding=2 groups=8"),
+        ("2x8x15x22", "16x1x7x7", "padding=3 groups=8"),
+        ("0x3x4x6", "5x3x3x3", ""),
+        ("5x48x41x57", "64x48x3x3", "padding=1"),  # large enough to be sampled
+    ):
+        yield from _convolutions(f"f32:{x}", f"f32:{w}", geometry)
+    yield _fused_conv("f16:2x16x13x24:last", "f16:16x1x5x5:last", "stride=2 padding=2 groups=16", "clamp,upper:1.5")
+    yield _fused_conv("f32:2x6x13x17", "f32:10x6x3x3", "padding=same stride=2", "silu")
+    yield "conv_transpose x=f16:2x8x7x9:last w=f16:8x3x3x4:last bias=f32:6 stride=3,2 dilation=1,2 groups=2"
+
+
+def _sum_in_float16(scene: Scene) -> Any:
+    x, w = scene.inputs[:2]
+    total = np.zeros(scene.case.problem.out.shape, np.float16)
+    for c in range(x.shape[1]):
+        total += reference.conv(x[:, c : c + 1], w[:, c : c + 1]).astype(np.float16)
+    return total
+
+
+def _repeat_the_border(scene: Scene) -> Any:
+    x, w = scene.inputs[:2]
+    return reference.conv(np.pad(np.pad(x, [(0, 0)] * 3 + [(0, 1)], "edge"), [(0, 0), (0, 0), (1, 1), (1, 0)]), w)
+
+
+_CONV = "conv x=f16:2x32x5x7 w=f16:3x32x3x3"
+_SAMPLED_CONV = "conv x=f32:3x16x47x53 w=f32:24x16x3x3 padding=1"
+FAULTS = (
+    PlantedFault("float16 accumulation", _CONV, _sum_in_float16, "ulps off"),
+    PlantedFault("wrong border, sampled", _SAMPLED_CONV, _repeat_the_border, "ulps off"),
+    PlantedFault(
+        "one NaN, sampled", _SAMPLED_CONV, lambda scene: scene.with_element(12345, lambda y: np.nan), "[0, 4, 44, 49]"
+    ),
+)

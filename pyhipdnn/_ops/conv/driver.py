@@ -1,0 +1,93 @@
+"""MIOpenDriver's `conv` command."""
+
+from typing import Any
+
+from pyhipdnn._core import checks
+from pyhipdnn._core.driver_flags import Command, Flags
+from pyhipdnn._core.errors import NotSupportedError
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._ops.conv.problem import Conv, ConvBackwardData, ConvBackwardWeight, ConvTranspose
+
+
+def _conv(flags: Flags, dtype: str) -> list[Problem]:
+    if flags.integer("tensor_vect", 0):
+        raise NotSupportedError("a vectorised layout")
+    if any(flags.text(f"{tensor}_cast_type") != "-1" for tensor in ("in", "wei", "out")):
+        raise NotSupportedError("convolution with cast types")
+    axes = "dhw"[-flags.integer("spatial_dim", 2, 3) :]
+    is_transposed = flags.choice("mode", ("conv", "trans")) == "trans"
+    x = flags.tensor("in_layout", dtype, flags.shape(axes))
+    groups = max(flags.integer("group_count", -checks.C_INT_MAX), 1)
+    inputs, outputs = x.shape[1], _output_channels(flags, groups if is_transposed else 1)
+    if inputs % groups or outputs % groups:
+        raise ValueError(f"-g {groups} must divide the {inputs} input and {outputs} output channels")
+    channels = (inputs, outputs // groups) if is_transposed else (outputs, inputs // groups)
+    w = flags.tensor("fil_layout", dtype, (*channels, *flags.per_axis("fil", axes)))
+    bias = Tensor.dense(dtype, (outputs,)) if flags.integer("bias", 0) else None
+    options: dict[str, Any] = {
+        "stride": flags.per_axis("conv_stride", axes),
+        "padding": _padding(flags, axes, is_transposed),
+        "dilation": flags.per_axis("dilation", axes),
+        "groups": groups,
+        "allow_tf32": flags.integer("math_type", -1, 1) == 0 and dtype == "float32",
+    }
+    forward: Problem
+    if is_transposed:
+        extra = flags.per_axis("trans_output_pad", axes, 0)
+        forward = ConvTranspose(x=x, w=w, bias=bias, output_padding=extra, **options)
+    else:
+        forward = Conv(x=x, w=w, bias=bias, **options)
+    y = flags.tensor("out_layout", dtype, forward.out.shape)
+    # The gradients of a transposed convolution are those of a plain one with x and y exchanged.
+    response, image = (x, y) if is_transposed else (y, x)
+    return flags.directions(
+        Forward=forward.replace(out=y),
+        BackwardData=Conv(x=y, w=w, out=x, **options)
+        if is_transposed
+        else ConvBackwardData(dy=y, w=w, x_shape=x.shape, out=x, **options),
+        BackwardWeights=ConvBackwardWeight(dy=response, x=image, w_shape=w.shape, out=w, **options),
+    )
+
+
+def _output_channels(flags: Flags, transposed_groups: int) -> int:
+    """For a transposed convolution the driver takes -k over all groups, but MIOpen logs it for one group."""
+    channels = flags.integer("out_channels")
+    if flags.is_logged:
+        return channels * transposed_groups
+    if transposed_groups > 1:
+        flags.warnings.append(
+            "with -m trans and groups, -k is read as all output channels; MIOpen logs those of one group, "
+            "so keep the 'Command [LogCmd...]' prefix of a line that comes from a log"
+        )
+    return channels
+
+
+def _padding(flags: Flags, axes: str, is_transposed: bool) -> list[int]:
+    mode = flags.choice("pad_mode", ("default", "same", "valid"))
+    filters = flags.per_axis("fil", axes)
+    is_dilated = max(flags.per_axis("dilation", axes)) > 1 and max(filters) > 1
+    if mode == "default" or is_transposed or is_dilated:
+        return flags.per_axis("pad", axes, 0)
+    # The driver's "same" is symmetric: it drops the odd element that ours puts at the end.
+    sizes = zip(flags.per_axis("in", axes), filters, flags.per_axis("conv_stride", axes), strict=True)
+    return [max(taps - (n % stride or stride), 0) // 2 if mode == "same" else 0 for n, taps, stride in sizes]
+
+
+COMMANDS = [
+    Command(
+        "conv",
+        _conv,
+        "ncHWkyxpquvljmgF",
+        "n batchsize 100, k out_channels 32, ! in_d 32, _ spatial_dim 2, g group_count 1, m mode conv, b bias 0",
+        "@ fil_d 3, y fil_h 3, x fil_w 3",
+        "$ pad_d 0, p pad_h 0, q pad_w 0, z pad_mode default",
+        "# conv_stride_d 1, u conv_stride_h 1, v conv_stride_w 1",
+        "^ dilation_d 1, l dilation_h 1, j dilation_w 1",
+        "% trans_output_pad_d 0, Y trans_output_pad_h 0, X trans_output_pad_w 0",
+        "I in_layout, f fil_layout, O out_layout, Z tensor_vect 0, L vector_length 1",
+        "U in_cast_type -1, R wei_cast_type -1, T out_cast_type -1, M math_type -1",
+        "s search, S solution, r pad_val, d in_data, e weights, a in_bias, D dout_data, o dump_output",
+        "C verification_cache, G gpualloc, N init_output_nan, & tuning_policy",
+    )
+]

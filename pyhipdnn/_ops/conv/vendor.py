@@ -1,0 +1,185 @@
+"""Convolution candidates: each method of the library, in each layout, with the epilogue fused or after it.
+
+Each vendor's `methods` run on two inputs and the output, and its `fused_methods` on a Conv's operands. Both come best
+first, and run nothing.
+"""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+
+from pyhipdnn._core.errors import Declined
+from pyhipdnn._core.tensor import Tensor, channels_last
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.vendor.base import Packed, Vendor
+from pyhipdnn._engines.vendor.staging import Placed, Stage, staged
+from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
+from pyhipdnn._ops.conv.problem import Conv, Convolution
+from pyhipdnn.kernels.lang.launch import Kernel
+
+_METHODS_AFTER_A_CHANGE_OF_LAYOUT = 4
+
+
+class InOneLayout:
+    """A problem as the library sees it, with all three tensors channels-first or channels-last."""
+
+    def __init__(self, vendor: Vendor, problem: Convolution, name: str) -> None:
+        self.vendor, self.problem, self.name = vendor, problem, name
+        self.calls = problem.part(vendor.name)
+        last = name == "last"
+        padding, self.margins = _split_padding(problem)
+        extents = (n + sum(margin) for n, margin in zip(problem.image.shape[2:], self.margins, strict=True))
+        shapes = ((*problem.image.shape[:2], *extents), problem.filters.shape, problem.response.shape)
+        dtype, rank = problem.first.dtype, problem.first.rank
+        tensors = [Tensor.dense(dtype, shape, channels_last(rank) if last else None) for shape in shapes]
+        self.wanted = dict(zip(problem.ROLES, tensors, strict=True))
+        unit = (1,) * (rank == 3)  # one spatial axis becomes two
+        image, filters, response = (Packed(dtype, (*shape[:2], *unit, *shape[2:]), last) for shape in shapes)
+        for packed in (image, filters, response):
+            vendor.require_int32(packed.shape, packed.steps)
+        self.geometry = PlainConvolution(
+            *(problem.direction, image, filters, response),
+            padding=(0,) * len(unit) + padding,
+            stride=unit + problem.stride,
+            dilation=unit + problem.dilation,
+            groups=problem.groups,
+            deterministic=problem.deterministic,
+            allow_tf32=problem.allow_tf32,
+        )
+
+    @property
+    def copied_bytes(self) -> int:
+        return sum(wanted.nbytes for name, wanted in self.wanted.items() if wanted != getattr(self.problem, name))
+
+    def _fused_methods(self) -> Iterable[Candidate]:
+        problem = self.problem
+        if not (isinstance(problem, Conv) and (problem.bias or problem.residual or problem.activation)):
+            return []
+        epilogue = Epilogue(problem.bias.dtype if problem.bias else None, bool(problem.residual), problem.activation)
+        methods: Iterable[Candidate] = self.calls.fused_methods(self.vendor, self.geometry, epilogue)
+        return methods
+
+    def candidates(self, limit: int | None) -> list[Candidate]:
+        problem, found = self.problem, []
+        methods = list(self.calls.methods(self.vendor, self.geometry))
+        leanest = min(methods, key=lambda method: method.workspace_size, default=None)
+        for rank, method in enumerate(methods):
+            build = functools.partial(self._plain, method)
+            if rank == 0 or method is leanest:
+                found += staged(self.vendor, problem, build)
+            elif limit is None or rank < limit or method.kernels:  # what we add comes after the library's own list
+                found.append(build(Stage(self.vendor, problem)))
+        for method in itertools.islice(self._fused_methods(), limit):
+            found.append(self._fused(method, Stage(self.vendor, problem)))
+        return found
+
+    def first_of(self, *, fused: bool, name: str = "") -> Iterator[Candidate]:
+        """The method of this name, or else those that are safe to run unmeasured. Each is asked for only when read."""
+        for method in self._fused_methods() if fused else self.calls.methods(self.vendor, self.geometry):
+            if method.name == name if name else not (method.departures or method.transforms):
+                yield (self._fused if fused else self._plain)(method, Stage(self.vendor, self.problem))
+
+    def helper_kernels(self) -> tuple[Kernel, ...]:
+        method, problem = self.vendor.call(None, kernels=self.calls.kernels(self.vendor, self.geometry)), self.problem
+        builds = (self._plain, self._fused) if isinstance(problem, Conv) else (self._plain,)
+        return tuple(kernel for build in builds for kernel in build(method, Stage(self.vendor, problem)).kernels)
+
+    def _interior(self, name: str, whole: Placed) -> Placed:
+        """Where an operand lies among the zeros that are added to it."""
+        corner = [before * (name == self.problem.ROLES[0]) for before, _ in self.margins]
+        return whole.window(getattr(self.problem, name).shape, (0, 0, *corner))
+
+    def _inputs(self, stage: Stage) -> list[Placed]:
+        placed = []
+        for name in self.problem.INPUTS[:2]:
+            if self.wanted[name].shape == stage.operands[name].tensor.shape:
+                placed.append(stage.input(name, self.wanted[name]))
+            else:
+                placed.append(stage.zeros(self.wanted[name]))
+                stage.copy(stage.operands[name], self._interior(name, placed[-1]))
+        return placed
+
+    def _plain(self, method: Candidate, stage: Stage) -> Candidate:
+        result = stage.output(self.wanted["out"])
+        stage.add(method, *self._inputs(stage), result)
+        result = self._interior("out", result)
+        stage.epilogue(result, self.problem.options.get("activation"), has_bias="bias" in stage.operands)
+        return stage.finish(f"{self.name}-{method.name}")
+
+    def _fused(self, method: Candidate, stage: Stage) -> Candidate:
+        bias, wanted = stage.operands.get("bias"), self.wanted["out"]
+        bias = bias and stage.per_channel("bias", bias.tensor.dtype)
+        residual = stage.input("residual", wanted) if "residual" in stage.operands else None
+        stage.add(method, *self._inputs(stage), bias, residual, result := stage.output(wanted))
+        stage.deliver(result)
+        return stage.finish(f"{self.name}-fused-{method.name}")
+
+
+def _split_padding(problem: Convolution) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
+    """For each axis, the equal padding that the library adds, and the zeros before and after that are left to us."""
+    equal, margins = [], []
+    for axis, (before, after) in enumerate(problem.padding):
+        reach = problem.dilation[axis] * (problem.filters.shape[axis + 2] - 1) + 1
+        extent = (problem.image.shape[axis + 2] + 2 * before - reach) // problem.stride[axis] + 1
+        if extent == problem.response.shape[axis + 2]:  # no window reaches the difference
+            after = before
+        equal.append(min(before, after))
+        margins.append((before - equal[-1], after - equal[-1]))
+    return tuple(equal), margins
+
+
+def layouts(vendor: Vendor, problem: Convolution) -> list[InOneLayout]:
+    return [InOneLayout(vendor, problem, name) for name in ("first", "last")]
+
+
+def candidates(vendor: Vendor, problem: Convolution) -> list[Candidate]:
+    offered = layouts(vendor, problem)
+    least, found = min(layout.copied_bytes for layout in offered), []
+    reason = vendor.refuse("method for this convolution")
+    for layout in offered:
+        try:
+            found += layout.candidates(None if layout.copied_bytes == least else _METHODS_AFTER_A_CHANGE_OF_LAYOUT)
+        except Declined as refusal:
+            reason = refusal
+    if not found:
+        raise reason
+    return found
+
+
+def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Candidate]:
+    if problem.part(vendor.name).COMPARES_LAYOUTS:
+        return candidates(vendor, problem)
+    if favourite:
+        layout, _, method = favourite.partition("-")
+        name, fused = method.removeprefix("fused-"), method.startswith("fused-")
+        found = InOneLayout(vendor, problem, layout).first_of(fused=fused, name=name)
+    else:
+        likeliest = InOneLayout(vendor, problem, _likeliest_layout(problem))
+        found = itertools.chain(likeliest.first_of(fused=True), likeliest.first_of(fused=False))
+    return list(itertools.islice(found, 1))
+
+
+def _likeliest_layout(problem: Convolution) -> str:
+    """Matrix units want channels-last, and our copies into it are quicker than the library's own."""
+    x = max(problem.image, problem.response, key=lambda tensor: tensor.size)
+    is_last = x.order[-1] == 1 and x.rank > 2
+    uses_matrix_units = x.itemsize == 2 or problem.allow_tf32
+    return "last" if is_last or (uses_matrix_units and max(problem.filters.shape[2:]) > 1) else "first"
+
+
+def expected_seconds(vendor: Vendor, problem: Convolution) -> float:
+    """Of the library's best method, without asking the library."""
+    layout = InOneLayout(vendor, problem, "last" if problem.first.order[-1] == 1 else "first")
+    return float(layout.calls.expected_seconds(layout.geometry, vendor.device.traits))
+
+
+def search(vendor: Vendor, problem: Convolution) -> None:
+    """Lets the library time its methods on buffers of its own, so that its lists are better afterwards."""
+    for layout in layouts(vendor, problem):
+        with contextlib.suppress(Declined):
+            layout.calls.search(vendor, layout.geometry)
+
+
+def helper_kernels(vendor: Vendor, problem: Convolution) -> list[Kernel]:
+    return [kernel for layout in layouts(vendor, problem) for kernel in layout.helper_kernels()]

@@ -1,0 +1,155 @@
+"""Candidates for LRN."""
+
+import math
+from typing import Any
+
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._devices import Device
+from pyhipdnn._engines import arguments
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.chain import Chain, operand_slots
+from pyhipdnn._engines.offers import ENGINE, Work, cheapest, offer, tile_name
+from pyhipdnn._engines.steps import best_copy
+from pyhipdnn._ops.lrn.problem import LRNProblem
+from pyhipdnn._ops.lrn.tiles import NO_REACH, DenseView, dense_view, flat_tiles, holds_every_channel, tiles, walks
+from pyhipdnn.kernels.lang.launch import MAX_BLOCK, USUAL_BLOCK, Divisor, Launch, Memory
+from pyhipdnn.kernels.lang.tiles import Axis, Tile
+
+_RANK = 5
+
+
+def specialised(problem: LRNProblem, device: Device) -> list[Candidate]:
+    layout = dense_view(problem)
+    return _each_tile(problem, device, layout) if layout else _staged(problem, device)
+
+
+def _each_tile(problem: LRNProblem, device: Device, layout: DenseView) -> list[Candidate]:
+    return [
+        *(tiled(problem, device, layout, tile) for tile in tiles(problem, layout, device.traits)),
+        *(walking(problem, device, layout, *walk) for walk in walks(problem, layout, device.traits)),
+        *(flat(problem, device, layout, tile) for tile in flat_tiles(problem, layout, device.traits)),
+    ]
+
+
+def _staged(problem: LRNProblem, device: Device) -> list[Candidate]:
+    """Views with gaps, copied into or out of dense temporaries for a tiled kernel. Dense operands are never copied."""
+    given = {name: tensor for name in (*problem.INPUTS, *problem.OUTPUTS) if (tensor := getattr(problem, name))}
+    order = next((tensor.order for tensor in given.values() if tensor.is_dense()), problem.x.order)
+    dense = {name: Tensor.dense(t.dtype, t.shape, order) for name, t in given.items() if not t.is_dense()}
+    inner = problem.replace(**dense)
+    if not (layout := dense_view(inner)):
+        return []
+    chain, slots = Chain(), operand_slots(problem)
+    temporaries = {name: chain.temporary(tensor) for name, tensor in dense.items()}
+    for name in filter(dense.get, problem.INPUTS):
+        chain.add(best_copy(given[name], dense[name], device), slots[name], temporaries[name])
+    chain.add(cheapest(_each_tile(inner, device, layout)), *(slots | temporaries).values())
+    for name in filter(dense.get, problem.OUTPUTS):
+        chain.add(best_copy(dense[name], given[name], device), temporaries[name], slots[name])
+    return [chain.finish(ENGINE, "staged")]
+
+
+def _parameters(problem: LRNProblem) -> tuple[Any, ...]:
+    alpha = float(arguments.reals(problem.x, problem.alpha)[0])
+    return arguments.reals(problem.x, alpha / problem.divisor, problem.beta, problem.k)
+
+
+def _pointers(problem: LRNProblem) -> tuple[Memory, ...]:
+    return tuple(arguments.memory(tensor, Tensor.dense(problem.x.compute_dtype, ())) for tensor in problem.operands)
+
+
+def _shared_options(problem: LRNProblem) -> tuple[bool, bool]:
+    """`is_three_quarters` and `has_scale`, with which every tiled kernel's options end."""
+    return problem.beta == 0.75, problem.scale is not None
+
+
+def tiled(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) -> Candidate:
+    is_backward, is_whole = problem.is_backward, holds_every_channel(problem, tile, layout)
+    options = (tile, layout.reaches, is_whole, *_shared_options(problem))
+    items, grid = tile.grid(layout.shape)
+    factory = "lrn.backward" if is_backward else "lrn.forward"
+    # Where rows are not aligned, a longer block has fewer ends that share a cache line with another block.
+    block = MAX_BLOCK if layout.name == "planes" and tile.chunk == 1 else USUAL_BLOCK
+    launch = Launch(factory, options, _pointers(problem), (grid, _parameters(problem)), items, block)
+
+    wide = tile if is_whole else tile.widened(layout.reaches)
+    loaded = wide.widened(layout.reaches) if is_backward and not (problem.scale or is_whole) else wide
+    scaled = wide if is_backward else tile
+    operations = _operations(problem, loaded.size, scaled.size)
+    operations += tile.size * 2 * problem.size ** len(problem.window_axes) if is_backward else 0
+    run = tile.shape[-1] if tile.ragged else tile.chunk
+    accesses = (loaded.size + tile.size + wide.size * is_backward) / run
+    registers = 24 + (loaded.size + wide.size * is_backward)
+    nbytes = problem.nbytes * (loaded.size / tile.size) ** 0.1  # most of a halo comes from the cache
+    work = Work(nbytes, run * problem.x.itemsize, operations, 20 * len(tile.axes) + 4 * accesses, registers)
+    return offer(f"{layout.name}-{tile_name(tile)}", launch, work, device)
+
+
+def _operations(problem: LRNProblem, loaded: int, scaled: int) -> int:
+    return 3 * loaded + scaled * (problem.size.bit_length() + (6 if problem.beta == 0.75 else 30))
+
+
+def walking(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile, most_steps: int) -> Candidate:
+    rows, height = tile.shape[0], layout.shape[1]
+    strips = -(-height // (rows * most_steps))
+    steps = -(-height // (rows * strips))
+    strip = tile._replace(axes=(Axis(rows * steps), *tile.axes[1:]))
+    items, grid = strip.grid(layout.shape)
+    options = (tile, layout.reaches, *_shared_options(problem))
+    scalars = (grid, steps, _parameters(problem))
+    launch = Launch("lrn_within.walking", options, _pointers(problem), scalars, items)
+
+    loaded, registers = strip.widened(layout.reaches).size, 24 + tile.widened(layout.reaches).size
+    nbytes, others = problem.nbytes * (loaded / strip.size) ** 0.1, 60 + 4 * (loaded + strip.size) / tile.chunk
+    work = Work(nbytes, tile.chunk * problem.x.itemsize, _operations(problem, loaded, strip.size), others, registers)
+    return offer(f"{layout.name}-{tile_name(tile)}-walking", launch, work, device)
+
+
+def flat(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) -> Candidate:
+    x, (_, height, width) = problem.x, layout.shape
+    skew = (width + tile.chunk // 2) % tile.chunk - tile.chunk // 2
+    options = (tile, problem.reach, skew, device.traits.wave, *_shared_options(problem))
+    scalars = (x.size, Divisor(height * width), Divisor(width), _parameters(problem))
+    launch = Launch("lrn_within.flat", options, _pointers(problem), scalars, -(-x.size // tile.size))
+
+    loaded = tile.widened(layout.reaches).size
+    work = Work(problem.nbytes, tile.chunk * x.itemsize, _operations(problem, loaded, tile.size), 90, 24 + loaded // 2)
+    return offer(f"flat-{tile_name(tile)}", launch, work, device)
+
+
+def general(problem: LRNProblem, device: Device) -> Candidate:
+    if not problem.is_backward:
+        return _looping_launch(problem, device, "lrn.looping_forward", problem.operands)
+    if problem.scale:
+        return _looping_launch(problem, device, "lrn.looping_backward", problem.operands)
+    # Working out each neighbour's scale again would cost the square of the window.
+    scale, chain, slots = problem.out.like(dtype=problem.x.compute_dtype), Chain(), operand_slots(problem)
+    slots["scale"] = chain.temporary(scale)
+    chain.add(
+        _looping_launch(problem, device, "lrn.looping_forward", (problem.x, None, scale)),
+        slots["x"],
+        None,
+        slots["scale"],
+    )
+    chain.add(general(problem.replace(scale=scale), device), *slots.values())
+    return chain.finish(ENGINE, "looping")
+
+
+def _looping_launch(problem: LRNProblem, device: Device, factory: str, tensors: tuple[Tensor | None, ...]) -> Candidate:
+    x, order, is_backward = problem.x, problem.out.order, factory.endswith("backward")
+
+    def walked(values: Any, filler: int) -> tuple[int, ...]:
+        return (*[filler] * (_RANK - x.rank), *(values[axis] for axis in order))
+
+    reach = problem.reach[::-1] if is_backward else problem.reach
+    window = [
+        (walked([int(a == axis) for a in range(x.rank)], 0), (x.shape[axis], *reach)) for axis in problem.window_axes
+    ]
+    window = [((0,) * _RANK, (1, *NO_REACH)), *window][-2:]
+    views = tuple(walked(arguments.offsets(tensor, x.rank), 0) for tensor in tensors)
+    scalars = (tuple(map(Divisor, walked(x.shape, 1)[1:])), views, tuple(window), _parameters(problem))
+    stand_ins = (x, x, x.like(dtype=x.compute_dtype), x)
+    pointers = tuple(map(arguments.memory, tensors, stand_ins))
+    terms = math.prod(min(problem.size, x.shape[axis]) for axis in problem.window_axes)
+    work = Work(problem.nbytes, x.itemsize, 0, 200 + terms * (80 if is_backward else 10))
+    return offer("looping", Launch(factory, (), pointers, scalars, x.size), work, device)

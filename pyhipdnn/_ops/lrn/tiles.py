@@ -1,0 +1,154 @@
+"""The tiles in which LRN goes through dense arrays. The GPU's won sweeps on small or on large arrays."""
+
+import math
+from typing import NamedTuple
+
+from pyhipdnn._devices import Traits
+from pyhipdnn._engines import arguments
+from pyhipdnn._ops.lrn.problem import LRNProblem
+from pyhipdnn.kernels.lang.tiles import Axis, Tile
+
+_LARGEST_WINDOW = {("across", False): 11, ("across", True): 11, ("within", False): 9, ("within", True): 5}
+"""By mode and whether it is the backward pass. Larger ones would not fit in registers."""
+_FEW_CHANNELS, _MANY_CHANNELS = 4, 32
+NO_REACH = (0, 0)
+
+
+class DenseView(NamedTuple):
+    """Dense operands, seen as a C-ordered array with an outer axis and one more for each axis of a tile.
+
+    Across channels it is "planes" (channels-first) or "lines" (channels-last); within, "squares" or "pixels".
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    reaches: tuple[tuple[int, int], ...]
+
+
+def dense_view(problem: LRNProblem) -> DenseView | None:
+    shape, order, reach = problem.x.shape, problem.out.order, problem.reach
+    if problem.size > _LARGEST_WINDOW[problem.mode, problem.is_backward]:
+        return None
+    if not arguments.share_dense_order(problem.operands, order):
+        return None
+    places = sorted(order.index(axis) for axis in problem.window_axes)
+    outer, between, inner = (
+        math.prod(shape[axis] for axis in part)
+        for part in (order[: places[0]], order[places[0] + 1 : places[-1]], order[places[-1] + 1 :])
+    )
+    window = [shape[order[place]] for place in places]
+    if between > 1:
+        return None
+    if inner > 1:
+        name = "planes" if problem.mode == "across" else "pixels"
+        return DenseView(name, (outer, *window, inner), (*[reach] * len(window), NO_REACH))
+    if problem.mode == "across":
+        return DenseView("lines", (1, outer, *window), (NO_REACH, reach))
+    return DenseView("squares", (outer, *window), (reach, reach))
+
+
+def tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
+    if not traits.is_gpu:
+        is_heavy = problem.is_backward or problem.size > 5
+        rows = {
+            "planes": (8 if is_heavy else 4,),
+            "lines": (1,),
+            "squares": (2 if is_heavy else 4,),
+            "pixels": (1, 1 if is_heavy else 4),
+        }
+        lanes = arguments.cpu_lanes(problem.x, traits) * (2 if layout.name == "lines" and not is_heavy else 1)
+        return [Tile((*map(Axis, rows[layout.name]), Axis(lanes)), ragged=True)]
+    chunk = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1])
+    if layout.name == "planes":
+        return _planes(problem, layout.shape[1], chunk, traits.wave)
+    if layout.name == "lines":
+        return _lines(problem, layout.shape[2], chunk, traits.wave)
+    if layout.name == "squares":
+        return [_tile(chunk, *counts) for counts in _squares(problem, chunk)]
+    return [_pixel_tile(problem, layout, chunk, counts) for counts in _pixels(problem, chunk)]
+
+
+def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, int]]:
+    """Tiles for going down a plane, each with the most steps that one work-item takes. They pay for wide windows."""
+    if not (traits.is_gpu and _is_forward_within(problem) and problem.size > 3 and problem.x.itemsize <= 4):
+        return []
+    chunk, is_16_bit = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1]), problem.x.itemsize == 2
+    if layout.name == "squares":
+        return [(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 and layout.shape[-1] > 16 else []
+    if chunk == 1:
+        return [(_pixel_tile(problem, layout, 1, (3, 4, 1)), 8 if is_16_bit else 4)]
+    return [(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
+
+
+def flat_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
+    """Packs that run on across the ends of odd rows. Their masks cost too much for wider windows than these."""
+    x, width = problem.x, layout.shape[-1]
+    is_suited = _is_forward_within(problem) and problem.size <= (5 if x.itemsize == 2 else 3)
+    chunk = arguments.widest_chunk(x, problem.operands)
+    if not (traits.is_gpu and is_suited and layout.name == "squares" and width % 2 and chunk >= 4):
+        return []
+    fitting = [lanes for lanes in (16, 8, 4) if lanes <= min(2 * chunk, width + 2 - problem.size)]
+    return [_tile(chunk, 1, lanes)._replace(ragged=True) for lanes in fitting[:2]]
+
+
+def _is_forward_within(problem: LRNProblem) -> bool:
+    return problem.mode == "within" and not problem.is_backward
+
+
+def _pixel_tile(problem: LRNProblem, layout: DenseView, chunk: int, counts: tuple[int, ...]) -> Tile:
+    # With few channels, most waves hold a tile at an edge, and would take both ways.
+    has_shortcut = layout.shape[-1] >= _MANY_CHANNELS and _is_forward_within(problem)
+    return _tile(chunk, *counts)._replace(shortcut=has_shortcut)
+
+
+def holds_every_channel(problem: LRNProblem, tile: Tile, layout: DenseView) -> bool:
+    channels = problem.x.shape[problem.channel_axis]
+    return problem.mode == "across" and channels == tile.shape[layout.name == "lines"] <= _FEW_CHANNELS
+
+
+def _tile(chunk: int, *counts: int) -> Tile:
+    return Tile(tuple(map(Axis, counts)), math.gcd(chunk, counts[-1]))
+
+
+def _planes(problem: LRNProblem, channels: int, chunk: int, wave: int) -> list[Tile]:
+    is_16_bit = problem.x.itemsize == 2
+    rows = channels if channels <= _FEW_CHANNELS else 8
+    lanes = 2 if problem.x.itemsize == 8 else 4  # more float64 powers at once would not fit in RDNA's registers
+    spread = Tile((Axis(rows), Axis(lanes, gap=wave)), ragged=True)
+    if channels <= _FEW_CHANNELS:
+        return [_tile(chunk, rows, chunk) if chunk > 1 else spread]
+    if problem.is_backward:
+        return [_tile(chunk, 8, min(chunk, 2))]
+    if chunk == 1:
+        return [_tile(1, 8, 1), _tile(1, 16, 1)._replace(ragged=True) if is_16_bit else spread]
+    return [_tile(chunk, 2, chunk), _tile(chunk, 16 if is_16_bit else 8, 2)]
+
+
+def _lines(problem: LRNProblem, channels: int, chunk: int, wave: int) -> list[Tile]:
+    is_backward = problem.is_backward
+    if channels <= _FEW_CHANNELS and (run := arguments.widest_chunk(problem.x, problem.operands)) > 1:
+        return [Tile((Axis(run), Axis(channels)), run, contiguous=True)]
+    if channels > _FEW_CHANNELS and chunk >= min(4, 16 // problem.x.itemsize):
+        return [_tile(chunk, 1, chunk), _tile(chunk, 1, 2 * chunk) if is_backward else _tile(chunk, 2, chunk)]
+    lanes = channels if channels <= _FEW_CHANNELS else 4 if chunk == 2 else 3
+    rows = 2 if is_backward or lanes == 4 else 4
+    return [Tile((Axis(rows, gap=wave), Axis(lanes)), chunk)]
+
+
+def _squares(problem: LRNProblem, chunk: int) -> list[tuple[int, ...]]:
+    if problem.is_backward or (problem.x.itemsize == 8 and problem.size > 5):
+        return [(2, min(chunk, 2))]
+    return [(2, chunk), (4, chunk)] if chunk > 2 else [(4, 2), (7, 2)]
+
+
+def _pixels(problem: LRNProblem, chunk: int) -> list[tuple[int, ...]]:
+    pair = min(chunk, 2)
+    if problem.is_backward:
+        return [(1, 2, 1)]
+    if problem.x.itemsize == 8:
+        return [(2, 2, 1)]
+    if problem.size > 5:
+        return [(2, 2, pair)]
+    if problem.x.itemsize == 2:
+        return [(2, 4, 2)] if chunk > 1 else [(4, 4, 1)]
+    return [(4, 4, 1), (4, 4, 2) if chunk > 1 else (6, 3, 1)]

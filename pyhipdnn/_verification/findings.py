@@ -1,0 +1,26 @@
+"""What a whole verification found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyhipdnn._accuracy.result import Result
+from pyhipdnn._core.problem import Problem
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Findings:
+    device: str
+    seed: int
+    versions: dict[str, str]
+    results: Sequence[Result]
+    unverified: Sequence[Problem] = ()
+    """The problems that nothing ran, or that one of our own candidates accepted and then could not run."""
+
+    @property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results if result.failed]
+
+    @property
+    def ok(self) -> bool:
+        """Whether something ran, nothing failed and no problem was left out."""
+        return any(result.ok for result in self.results) and not self.failures and not self.unverified

@@ -1,0 +1,133 @@
+"""The tiled kernels. The GPU's tiles run on the CPU target here, so their index arithmetic is checked without a GPU."""
+
+import dataclasses
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pyhipdnn import Problem
+from pyhipdnn._accuracy.case import Case
+from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._devices.host import CPU
+from pyhipdnn._engines.chain import padded
+from pyhipdnn._engines.handwritten import Handwritten
+from pyhipdnn.kernels.lang import launch
+from pyhipdnn.kernels.targets.cpu import CPUHardware
+
+PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
+DEPTHWISE = "bias=f32:8 groups=8 padding=1:1,1:0"
+VARIANTS = {
+    "activation x=f16:2503 activation=relu": "dense-2x8",
+    "activation x=f16:1203@2 activation=relu": "dense-8x1",
+    "activation x=f32:2x12x7x3 activation=identity out=f32:2x12x7x3:last": "transpose-4x1",
+    "activation x=f16:2x16x5x8:last activation=identity out=f16:2x16x5x8": "transpose-8x8",
+    f"batchnorm x=f32:5x3x4x102 {PARAMETERS.format(3)}": "dense-2x4-one",
+    f"batchnorm x=f16:21x5x7x7 {PARAMETERS.format(5)} residual=f16:21x5x7x7": "dense-2x8-two",
+    f"batchnorm x=f16:5x24x7x9:last {PARAMETERS.format(24)}": "dense-4x4-consecutive",
+    f"batchnorm x=f32:9x3x11x13:last {PARAMETERS.format(3)}": "dense-2x4-any",
+    "lrn x=f16:2x19x3x6 size=4 alpha=3 return_scale=true": "planes-16x2",
+    "lrn x=f32:2x11x13x11 size=5 alpha=3": "planes-8x4s",
+    "lrn x=f32:2x3x13x11 size=4 alpha=3": "planes-3x4s",
+    "lrn x=f16:2x24x3x5:last size=7 alpha=3": "lines-2x8",
+    "lrn x=f32:2x7x9x11:last size=5 alpha=3": "lines-4sx3w1",
+    "lrn x=f16:3x3x9x5:last size=5 alpha=3 return_scale=true": "lines-8x3",
+    "lrn x=f16:2x3x7x16 size=5 alpha=3 mode=within": "squares-2x8",
+    "lrn x=f32:2x3x9x7 size=4 alpha=3 mode=within": "squares-4x2w1",
+    "lrn x=f32:2x6x5x7:last size=3 alpha=3 mode=within": "pixels-4x4x2",
+    "lrn x=f16:2x3x41x37 size=5 alpha=3 mode=within": "flat-1x16",
+    "lrn x=f16:2x5x2x11 size=5 alpha=3 mode=within": "flat-1x8",
+    "lrn x=f16:1x3x32x7 size=5 alpha=3 mode=within": "flat-1x4",
+    "lrn x=f32:2x3x21x19 size=2 alpha=3 beta=0.6 mode=within return_scale=true": "flat-1x4",
+    "lrn x=f32:2x3x19x17 size=4 alpha=3 mode=within return_scale=true": "squares-4x3w1-walking",
+    "lrn x=f16:1x32x37x11:last size=5 alpha=3 mode=within": "pixels-4x3x2-walking",
+    "lrn x=f32:2x3x29x9:last size=9 alpha=3 mode=within": "pixels-3x4x1-walking",
+    "lrn_backward dy=f32:2x12x3x5:last x=f32:2x12x3x5:last size=6 alpha=3": "lines-1x8w4",
+    "lrn_backward dy=f32:2x3x9x5:last x=f32:2x3x9x5:last size=4 alpha=3": "lines-4x3",
+    "lrn_backward dy=f32:2x11x3x6 x=f32:2x11x3x6 scale=f32:2x11x3x6 size=4 alpha=3": "planes-8x2",
+    f"conv x=f32:2x8x9x24 w=f32:8x1x3x3 {DEPTHWISE} stride=2": "depthwise-first-2x8w4",
+    f"conv x=f32:2x8x5x17:last w=f32:8x1x3x3 {DEPTHWISE}": "depthwise-last-7x4-repacked",
+}
+
+
+@pytest.fixture(scope="module")
+def stand_in():
+    """Chooses kernels and accesses memory as a GPU does, and runs on the CPU."""
+    device, chooser = CPU(), AbsentGPU("sm_90")
+    device.traits = dataclasses.replace(device.traits, arch=f"{device.traits.arch},unmasked")  # a cache key of its own
+
+    def load(planned):
+        with mock.patch.object(CPUHardware, "has_masked_accesses", False):
+            planned.seconds = 0
+            return device.load(planned)
+
+    chooser.load = load
+    return device, chooser
+
+
+def check(text, name, devices, data="ordinary"):
+    problem, (device, chooser) = Problem.parse(text), devices
+    offered = {candidate.name: candidate for candidate in Handwritten().candidates(problem, chooser)}
+    result = Case(problem, device, data=data).check(offered[name])
+    assert result.ok, result.message
+    return offered[name]
+
+
+@pytest.mark.parametrize(("text", "name"), VARIANTS.items(), ids=VARIANTS.values())
+def test_variant(text, name, stand_in):
+    assert {kernel.index_dtype for kernel in check(text, name, stand_in).kernels} == {"int32"}
+
+
+@pytest.mark.parametrize(("text", "name"), list(VARIANTS.items())[1::3], ids=list(VARIANTS.values())[1::3])
+def test_variant_with_long_indices(text, name, stand_in, monkeypatch):
+    monkeypatch.setattr(launch, "SHORT_INDEX_LIMIT", 0)
+    assert {kernel.index_dtype for kernel in check(text, name, stand_in).kernels} == {"int64"}
+
+
+@pytest.mark.parametrize(("size", "name"), [(3, "flat-1x8"), (5, "flat-1x8"), (5, "squares-4x3w1-walking")])
+@settings(max_examples=40)
+@given(planes=st.integers(1, 5), height=st.integers(1, 45), width=st.sampled_from([19, 21, 43]))
+def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height, width, stand_in):
+    for data in ("ordinary", "extreme"):
+        check(f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, stand_in, data)
+
+
+def test_the_cpu_takes_long_planes_one_at_a_time():
+    cpu = CPU()
+    check(
+        f"batchnorm x=f16:3x5x9x11 {PARAMETERS.format(5)} residual=f16:3x5x9x11",
+        f"planes-{cpu.traits.vector_bytes // 2}",
+        (cpu, cpu),
+    )
+
+
+@pytest.mark.parametrize(("x", "name"), [("f16:3x96x3x5:last", "columns-32"), ("bf16:1x48x7x1:last", "columns-16")])
+def test_the_cpu_takes_narrow_channels_last_in_columns(x, name):
+    cpu, channels = CPU(), x.split("x")[1]
+    check(f"batchnorm x={x} {PARAMETERS.format(channels)} residual={x}", name, (cpu, cpu))
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_division_by_multiplication_is_exact(bits):
+    top = 2 ** (bits - 1) - 1
+    for value in (1, 2, 3, 7, 49, 3025, 2**20 + 1, 2**30 - 1, top):
+        _, multiplier, shift = launch.Divisor(value).constants(bits)
+        for index in (0, value - 1, value, top // value * value - 1, top // value * value, top):
+            assert ((index * (multiplier % 2**bits) >> bits) + index) >> shift == index // value
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lrn x=f32:8x48x27x27:279936,2916,108,4 size=5 alpha=3 out=f32:8x48x27x27:279936,2916,108,4",
+        "lrn_backward dy=f32:8x48x27x27:last x=f32:8x48x27x27:279936,2916,108,4 size=5 alpha=3",
+    ],
+)
+def test_lrn_takes_views_with_gaps_through_temporaries(text, device):
+    problem = Problem.parse(text)
+    staged = next(c for c in Handwritten().candidates(problem, device) if c.name == "staged")
+    with_gaps = [tensor for tensor in problem.operands if tensor and not tensor.is_dense()]
+    assert staged.workspace_size == sum(padded(tensor.nbytes) for tensor in with_gaps)
+    result = Case(problem, device).check(staged)
+    assert result.ok, result.message

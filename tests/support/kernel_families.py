@@ -1,0 +1,136 @@
+"""Small problems that between them reach every kernel, and the launches that the "numba" engine offers for them."""
+
+import ast
+from pathlib import Path
+
+import pyhipdnn.kernels
+from pyhipdnn import Problem
+from pyhipdnn._core.activations import ACTIVATIONS
+from pyhipdnn._core.tensor import SHORT_NAMES
+from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._devices.compiler_pool import CompilerPool
+from pyhipdnn._devices.kernel_cache import Entry
+from pyhipdnn._engines.handwritten import Handwritten
+from pyhipdnn.kernels.lang.tiles import Tile
+
+MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within")
+
+# T is the dtype and S its compute dtype.
+_IN_EVERY_DTYPE = """
+activation x=T:1000 activation=gelu
+activation x=T:1000@8 activation=relu
+activation x=T:2x16x4x8 out=T:2x16x4x8:last activation=identity
+activation x=T:2x3x5x7:last out=T:2x3x5x7 activation=identity
+activation_backward dy=T:1000 x=T:1000 activation=silu
+activation x=T:50@1 out=T:50@1 activation=relu
+convert x=T:100 out=bf16:100
+batchnorm x=T:2x8x4x4 mean=S:8 var=S:8 weight=S:8 bias=S:8 residual=T:2x8x4x4 activation=relu
+batchnorm x=T:2x8x7x7 mean=S:8 inv_std=S:8 activation=relu
+batchnorm x=T:2x16x3x3:last mean=T:16 var=T:16 weight=T:16 activation=relu
+batchnorm x=T:2x3x5x5:last mean=S:3 var=S:3 activation=relu
+lrn x=T:2x12x4x8 size=5 alpha=0.5 return_scale=true
+lrn x=T:2x12x5x5 size=4 alpha=0.5 beta=0.6
+lrn x=T:2x24x3x3:last size=5 alpha=0.5
+lrn x=T:1x2x9x16 size=3 alpha=0.5 mode=within
+lrn x=T:1x8x5x6:last size=3 alpha=0.5 mode=within
+lrn x=T:1x2x59x23 size=3 alpha=0.5 mode=within
+lrn x=T:1x2x11x21 size=5 alpha=0.5 mode=within
+lrn x=T:1x32x13x11:last size=5 alpha=0.5 mode=within
+lrn_backward dy=T:2x12x4x8 x=T:2x12x4x8 size=5 alpha=0.5
+lrn_backward dy=T:2x24x3x3:last x=T:2x24x3x3:last scale=S:2x24x3x3:last size=5 alpha=0.5
+lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=3 alpha=0.5 mode=within
+conv x=T:1x8x9x16 w=T:8x1x3x3 bias=T:8 padding=1 groups=8 activation=relu
+conv x=T:1x8x9x9:last w=T:8x1x5x5 padding=2 stride=2 groups=8 activation=relu
+conv_backward_data dy=T:1x4x3x3 w=T:4x3x3x3 x_shape=1,3,6,6 padding=1 stride=2
+conv_backward_weight dy=T:1x4x3x3 x=T:1x3x6x6 w_shape=4,3,3,3 padding=1 stride=2
+"""
+# The largest windows need the most registers.
+_LARGEST = """
+lrn x=T:1x12x4x8 size=11 alpha=0.5 beta=0.6
+lrn x=T:1x8x9x9:last size=9 alpha=0.5 mode=within
+lrn x=T:1x2x9x16 size=9 alpha=0.5 mode=within
+lrn_backward dy=T:1x12x4x8 x=T:1x12x4x8 size=11 alpha=0.5
+lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
+conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
+"""
+# From 2^30 elements on, indices have 64 bits.
+_HUGE = """
+activation x=T:4096x1024x32x32 out=T:4096x1024x32x32:last activation=identity
+activation x=T:5000000000 activation=relu
+batchnorm x=T:4096x1024x32x32 mean=S:1024 var=S:1024 activation=relu
+lrn x=T:4096x1024x33x33 size=5 mode=within
+lrn_backward dy=T:4096x1024x32x32 x=T:4096x1024x32x32 size=5
+conv x=T:4096x1024x32x32:last w=T:1024x1x3x3 padding=1 groups=1024
+"""
+
+
+def problems(dtype):
+    lines = _IN_EVERY_DTYPE.split("\n")
+    if dtype == "float16":
+        lines += _LARGEST.split("\n")
+    if dtype == "bfloat16":
+        lines += _HUGE.split("\n")
+    if dtype == "float32":
+        for name in (*ACTIVATIONS, "gelu,approximate:tanh"):
+            lines += [f"activation{form} x=T:300@4 activation={name}" for form in ("", "_backward dy=T:300")]
+    own, compute = SHORT_NAMES[dtype], "f64" if dtype == "float64" else "f32"
+    return [Problem.parse(line.replace("=T:", f"={own}:").replace("=S:", f"={compute}:")) for line in lines if line]
+
+
+class _Recorder(AbsentGPU):
+    def __init__(self, arch):
+        super().__init__(arch)
+        self.launches = {}
+
+    def load(self, launch):
+        self.launches[launch.kernel] = launch
+
+
+def launches(arch, dtype):
+    """One launch for each distinct kernel."""
+    device = _Recorder(arch)
+    for problem in problems(dtype):
+        for candidate in Handwritten().candidates(problem, device):
+            candidate.prepare()
+    return list(device.launches.values())
+
+
+def one_of_each(arch, dtype):
+    """For each kernel in the source, the variant with the widest accesses."""
+
+    def width(launch):
+        return min((option.chunk for option in launch.options if isinstance(option, Tile)), default=0)
+
+    return list({launch.factory: launch for launch in sorted(launches(arch, dtype), key=width)}.values())
+
+
+def functions(module):
+    source = ast.parse(Path(pyhipdnn.kernels.__file__).with_name(f"{module}.py").read_text())
+    return [node for node in source.body if isinstance(node, ast.FunctionDef)]
+
+
+def all_factories(dtype):
+    """Those in the source, less the ones for CPUs and for narrower dtypes."""
+    factories = {f"{module}.{f.name}" for module in MODULES for f in functions(module) if f.name[0] != "_"}
+    unused = [
+        "batchnorm.planes",
+        "batchnorm.columns",
+        *["lrn_within.flat", "lrn_within.walking"] * (dtype == "float64"),
+    ]
+    return factories - set(unused)
+
+
+def wide_modules(dtype):
+    return set(MODULES) - {"conv", *["lrn_within"] * (dtype == "float64")}
+
+
+def cached(compiler, arch, wanted):
+    """Each launch with its code."""
+    return [(launch, Entry(launch.kernel, compiler, AbsentGPU(arch).traits.target, arch).read()) for launch in wanted]
+
+
+def compiled(compiler, arch, wanted):
+    """The same, after compiling what the cache lacks."""
+    pool = CompilerPool(arch, compiler)
+    list(pool.compile([launch.kernel for launch in wanted if pool.lacks(launch.kernel)]))
+    return cached(compiler, arch, wanted)
