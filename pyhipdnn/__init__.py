@@ -27,6 +27,12 @@ from pyhipdnn._ops.activation.functions import (
 from pyhipdnn._ops.batchnorm.functions import batch_norm
 from pyhipdnn._ops.conv.functions import conv, conv_backward_data, conv_backward_weight, conv_transpose
 from pyhipdnn._ops.lrn.functions import local_response_norm, local_response_norm_backward
+from pyhipdnn._ops.pool.functions import (
+    adaptive_max_pool,
+    adaptive_max_pool_backward,
+    max_pool,
+    max_pool_backward,
+)
 from pyhipdnn._planning.explanations import explain
 from pyhipdnn._planning.plans import plan
 
@@ -42,6 +48,8 @@ __all__ = [
     "abs",
     "activate",
     "activate_backward",
+    "adaptive_max_pool",
+    "adaptive_max_pool_backward",
     "batch_norm",
     "benchmarking",
     "clamp",
@@ -56,6 +64,8 @@ __all__ = [
     "leaky_relu",
     "local_response_norm",
     "local_response_norm_backward",
+    "max_pool",
+    "max_pool_backward",
     "plan",
     "rectified_power",
     "reference",

@@ -24,11 +24,19 @@ from .activation import (
 from .batchnorm import batch_norm
 from .conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
 from .lrn import local_response_norm, local_response_norm_backward
+from .pool import (
+    adaptive_max_pool,
+    adaptive_max_pool_backward,
+    max_pool,
+    max_pool_backward,
+)
 
 __all__ = [
     "abs",
     "activate",
     "activate_backward",
+    "adaptive_max_pool",
+    "adaptive_max_pool_backward",
     "batch_norm",
     "clamp",
     "conv",
@@ -41,6 +49,8 @@ __all__ = [
     "leaky_relu",
     "local_response_norm",
     "local_response_norm_backward",
+    "max_pool",
+    "max_pool_backward",
     "rectified_power",
     "relu",
     "sigmoid",

@@ -19,7 +19,8 @@ import pyhipdnn.kernels
 ACTIVATIONS = "abs clamp elu gelu identity leaky_relu rectified_power relu sigmoid silu softplus tanh"
 FUNCTIONS = (
     f"{ACTIVATIONS} activate activate_backward batch_norm conv conv_backward_data conv_backward_weight "
-    "conv_transpose local_response_norm local_response_norm_backward"
+    "conv_transpose local_response_norm local_response_norm_backward "
+    "max_pool max_pool_backward adaptive_max_pool adaptive_max_pool_backward "
 )
 PUBLIC = {
     "pyhipdnn": f"{FUNCTIONS} Activation NotSupportedError Problem benchmarking explain plan reference tune verify",

@@ -31,6 +31,7 @@ ELEMENTS = {"int32": I32, "int64": I64, "float32": F32, "float64": F64}
 
 class Pack(types.Type):
     def __init__(self, dtype: str, shape: tuple[int, ...], low_precision: bool = False, is_mask: bool = False) -> None:
+        low_precision = low_precision and dtype == "float32"  # so that a loop's integers and totals keep one type
         self.precision, self.shape, self.low_precision, self.is_mask = dtype, shape, low_precision, is_mask
         super().__init__(f"{'mask' if is_mask else 'pack'}_{dtype}_{'x'.join(map(str, shape))}{'_low' * low_precision}")
 

@@ -9,10 +9,15 @@ import numpy as np
 from numba.extending import intrinsic
 
 from .hardware import Value
-from .packs import Typed
+from .packs import Typed, Vectors
 from .vectors import Vector
 
 Combine = Callable[[Vector, Vector], Vector]
+
+
+def _columns(rows: Vectors) -> Vectors:
+    """For each row of a layer, that row of every layer."""
+    return rows.reshape(len(rows), -1).T
 
 
 def _over_layers(combine: Combine) -> Any:
@@ -21,7 +26,7 @@ def _over_layers(combine: Combine) -> Any:
         result = pack.reshaped(pack.shape[1:])
 
         def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
-            columns = pack.unpack(builder, arguments[0]).reshape(pack.shape[0], -1).T
+            columns = _columns(pack.unpack(builder, arguments[0]))
             return result.assemble(builder, [functools.reduce(combine, column) for column in columns])
 
         return result(pack), codegen
@@ -53,6 +58,24 @@ COMBINATIONS: tuple[Combine, ...] = (operator.add, Vector.maximum, Vector.minimu
 layer_sum, layer_maximum, layer_minimum = map(_over_layers, COMBINATIONS)
 lane_sum, lane_maximum, lane_minimum = map(_across_lanes, COMBINATIONS)
 """The result has one lane."""
+
+
+@intrinsic
+def first_layer(typing_context: Any, masks: Any, layers: Any) -> Typed:
+    """For each element, the first of `layers` whose mask holds, or else the last. `layers` may broadcast."""
+    result = layers.reshaped(masks.shape[1:])
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        tests, rows = masks.unpack(builder, arguments[0]), layers.unpack(builder, arguments[1])
+        chosen = []
+        for own, choices in zip(_columns(tests), _columns(np.broadcast_to(rows, tests.shape)), strict=True):
+            *earlier, found = (row if row.lanes > 1 else row.pick([0] * masks.shape[-1]) for row in choices)
+            for mask, row in reversed(list(zip(own, earlier, strict=False))):
+                found = found.unless(mask, row)
+            chosen.append(found)
+        return result.assemble(builder, chosen)
+
+    return result(masks, layers), codegen
 
 
 @intrinsic

@@ -65,6 +65,28 @@ class Tile(NamedTuple):
         return outer * math.prod(counts), (math.prod(extents), axes)
 
 
+class SlidingWindow(NamedTuple):
+    """Along one axis: window `n` holds `size` elements, from `n * step - before` on."""
+
+    size: int = 1
+    step: int = 1
+    before: int = 0
+
+    def elements_of(self, windows: Axis) -> Axis:
+        """What a run of windows holds, counted from the first one's number times the step."""
+        if self == SlidingWindow():
+            return windows
+        stop = (windows.elements - 1) * self.step + self.size - self.before
+        return Axis(stop, self.before + windows.before * self.step, may_start_outside=True)
+
+    def windows_over(self, elements: int) -> Axis:
+        """The windows that hold any of a run of elements, counted from the first one's position over the step."""
+        if self == SlidingWindow():
+            return Axis(elements)
+        last, earlier = (elements - 1 + self.before) // self.step, (self.size - 1 - self.before) // self.step
+        return Axis(last + 1, earlier, may_start_outside=True)
+
+
 class Group(NamedTuple):
     """Work-items that combine their results; see `groups.py`. Both numbers are powers of two."""
 

@@ -40,6 +40,12 @@ def block(problem: Problem, name: str, data: Data, rng: np.random.Generator) -> 
         return values.astype(numpy_dtype(tensor.dtype))
 
 
+def in_memory_order(values: NDArray[Any], tensor: Tensor) -> NDArray[Any]:
+    """A block that gives the tensor these values, for data that must suit their positions."""
+    directions = tuple(slice(None, None if stride else 1, -1 if stride < 0 else 1) for stride in tensor.strides)
+    return values[directions].transpose(tensor.order).ravel() if values.size else np.zeros(1)
+
+
 def signed(count: int, rng: np.random.Generator, low: float = 2**-8, high: float = 2) -> Floats:
     """Values of both signs, with magnitudes between `low` and `high`."""
     signs: Floats = rng.choice((-1.0, 1.0), count)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from pyhipdnn._core.tensor import MAX_RANK, Tensor
+from pyhipdnn._core.tensor import MAX_BYTES, MAX_RANK, Tensor
 
 C_INT_MAX = 2**31 - 1
 _RANGES = {name: (float(np.finfo(name).smallest_normal), float(np.finfo(name).max)) for name in ("float32", "float64")}
@@ -37,11 +37,34 @@ def integer(name: str, value: object, lowest: int, highest: int = C_INT_MAX) -> 
 
 def integers(name: str, value: object, count: int, lowest: int, highest: int = C_INT_MAX) -> tuple[int, ...]:
     """One integer for all `count` axes, or one for each."""
+    if type(value) is int:
+        return (integer(name, value, lowest, highest),) * count
     values = value if is_sequence(value) else (value,) * count
     assert isinstance(values, Collection)
     if len(values) != count:
         raise ValueError(f"{name} must have {count} entries, not {len(values)}: {shown(value)}")
     return tuple(integer(name, entry, lowest, highest) for entry in values)
+
+
+def padding(
+    value: object, extents: Sequence[int], strides: Sequence[int], reaches: Sequence[int]
+) -> tuple[tuple[int, ...], ...]:
+    """A (before, after) pair for each axis along which a window of some reach slides."""
+    if isinstance(value, str) and choice("padding", value, ("same", "valid")) == "same":
+        totals = [max((n - 1) // s * s + reach - n, 0) for n, s, reach in zip(extents, strides, reaches, strict=True)]
+        value = [(total // 2, total - total // 2) for total in totals]
+    elif not is_sequence(value):
+        value = [0 if isinstance(value, str) else value] * len(extents)
+    assert isinstance(value, Collection)
+    if len(value) != len(extents):
+        raise ValueError(f"padding must have {len(extents)} entries, one for each spatial axis, not {value!r}")
+    return tuple([integers("padding", pair, 2, 0) for pair in value])
+
+
+def shape(name: str, value: object, rank: int) -> tuple[int, ...]:
+    if not is_sequence(value):
+        raise TypeError(f"{name} must be a sequence of integers, not {shown(value)}")
+    return integers(name, value, rank, 0, MAX_BYTES)
 
 
 def is_sequence(value: object) -> bool:

@@ -20,7 +20,7 @@ class Command:
     """One of MIOpenDriver's commands. An operator's `driver.py` lists its own in `COMMANDS`."""
 
     def __init__(self, name: str, read: "Reader", always_logged: str, *flags: str) -> None:
-        """Each of `flags` has entries "letter long_name default", with commas between them.
+        """Each of `flags` has entries "letter long_name default", with commas between them. "-" is no letter.
 
         `always_logged` has the letters that MIOpen's log always prints. Without one of them the line is torn, and a
         default would be wrong.
@@ -44,7 +44,7 @@ class Flags:
         """`function` is the name of the MIOpen function that logged the command, if the line has one."""
         self.is_logged, self.function = is_logged, function
         self.warnings: list[str] = []
-        self._table = command.flags
+        self._table, self._names = command.flags, command.names
         self._given: dict[str, str] = {}
         for flag, value in pairs:
             if not _WELL_FORMED.fullmatch(flag):
@@ -59,10 +59,12 @@ class Flags:
                 self.warnings.append(f"{command.name} has no flag {flag}; it is ignored")
         if is_logged:
             # Releases that name the direction in the function do not print it as a flag.
-            letters = [c for c in command.always_logged if not (self.direction and c in "Fb")]
-            missing = [f"-{c}" for c in letters if command.names[f"-{c}"] not in self._given]
-            if missing:
-                raise ValueError(f"the logged command is cut off: it lacks {' '.join(missing)}")
+            self.require_whole([c for c in command.always_logged if not (self.direction and c in "Fb")])
+
+    def require_whole(self, letters: Iterable[str]) -> None:
+        """For a line from a log, which always prints these."""
+        if missing := [f"-{c}" for c in letters if self._names[f"-{c}"] not in self._given]:
+            raise ValueError(f"the logged command is cut off: it lacks {' '.join(missing)}")
 
     @property
     def direction(self) -> str:
@@ -71,7 +73,8 @@ class Flags:
         return found[0] if found else ""
 
     def label(self, name: str) -> str:
-        return f"-{self._table[name].letter} (--{name})"
+        letter = self._table[name].letter
+        return f"--{name}" if letter == "-" else f"-{letter} (--{name})"
 
     def has(self, name: str) -> bool:
         return name in self._given
@@ -100,13 +103,7 @@ class Flags:
         return [self.integer(f"{stem}_{axis}", lowest) for axis in axes]
 
     def tensor(self, layout_flag: str, dtype: str, shape: Sequence[int]) -> Tensor:
-        logical = "NCHW" if len(shape) == 4 else "NCDHW"
-        layout = self.text(layout_flag).upper() or logical
-        if re.fullmatch(r"(NCHW|CHWN)(C[48]?|_VECT_C)", layout):
-            raise NotSupportedError("a vectorised layout")
-        if sorted(layout) != sorted(logical):
-            raise ValueError(f"{self.label(layout_flag)} must be an order of the letters {logical}, not {layout!r}")
-        return Tensor.dense(dtype, shape, [logical.index(letter) for letter in layout])
+        return in_layout(self.label(layout_flag), self.text(layout_flag), dtype, shape)
 
     def directions(self, **problems: Problem) -> list[Problem]:
         """Those that the bits of -F select, where 0 means all. Without -F, the one that the function's name gives."""
@@ -116,6 +113,16 @@ class Flags:
             return [problems[self.direction]]
         mask = self.integer("forw", 0, 2 ** len(problems) - 1)
         return [problem for bit, problem in enumerate(problems.values()) if not mask or mask >> bit & 1]
+
+
+def in_layout(label: str, letters: str, dtype: str, shape: Sequence[int]) -> Tensor:
+    logical = "NCHW" if len(shape) == 4 else "NCDHW"
+    layout = letters.upper() or logical
+    if re.fullmatch(r"(NCHW|CHWN)(C[48]?|_VECT_C)", layout):
+        raise NotSupportedError("a vectorised layout")
+    if sorted(layout) != sorted(logical):
+        raise ValueError(f"{label} must be an order of the letters {logical}, not {layout!r}")
+    return Tensor.dense(dtype, shape, [logical.index(letter) for letter in layout])
 
 
 Reader = Callable[[Flags, str], list[Problem]]

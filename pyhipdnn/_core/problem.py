@@ -49,7 +49,7 @@ class Problem:
     """Inputs that every engine lets the output replace, given the same address and strides."""
     INDICES: ClassVar[tuple[str, ...]] = ()
     """The operands that hold int64 positions. All others hold floats."""
-    RESULTS: ClassVar[Callable[[Any], tuple[Any, ...]]] = tuple
+    RESULTS: ClassVar[Any] = tuple
     """Makes the function's return value from several arrays."""
     prefers_vendor: ClassVar[bool] = False
     """Whether MIOpen or cuDNN competes for every call, and not only once it has won a measurement."""

@@ -15,6 +15,8 @@ from pyhipdnn._planning.prepared import Choices, Prepared, Request, policy
 
 Array: TypeAlias = Any
 """A NumPy, CuPy or PyTorch array, or one of any namespace that has `from_dlpack`."""
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 CACHED_CALLS = 4096
 _calls: dict[tuple[Any, ...], Prepared] = {}

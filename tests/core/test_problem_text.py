@@ -20,6 +20,7 @@ from pyhipdnn._core.problem import OPERATORS
 from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor
 from pyhipdnn._ops.conv.problem import Conv
 from pyhipdnn._ops.lrn.problem import LRN
+from pyhipdnn._ops.pool.problem import MaxPool
 
 SAMPLE = (Path(__file__).parents[1] / "samples" / "problems-v1.txt").read_text().splitlines()[1:]
 X = Tensor.dense("float32", (2, 4, 9, 9))
@@ -169,6 +170,13 @@ def problems(draw, kind):
     y_shape = x_shape
     if "groups" in kind.OPTIONS:
         y_shape = Conv(x=Tensor.dense(dtype, x_shape), w=Tensor.dense(dtype, w_shape), **geometry).out.shape
+    if "window" in kind.OPTIONS:
+        geometry |= {"window": w_shape[2:], "ceil_mode": draw(st.booleans())}
+        del geometry["groups"]
+        try:
+            y_shape = MaxPool(x=Tensor.dense(dtype, x_shape), **geometry).out.shape
+        except ValueError:
+            reject()
     each = tensors(dtype, x_shape[1:2])
     required = {name: st.just(value) for name, value in (geometry | {"x_shape": x_shape, "w_shape": w_shape}).items()}
     required |= {"x": tensors(dtype, x_shape), "w": tensors(dtype, w_shape), "dy": tensors(dtype, y_shape)}
@@ -176,7 +184,7 @@ def problems(draw, kind):
     required |= {"size": st.integers(1, 2**31 - 1), "activation": activations()}
     optional = {"weight": each, "bias": each, "residual": tensors(dtype, y_shape), "alpha": REALS, "beta": REALS}
     optional |= dict.fromkeys(("k", "eps"), st.floats(1e-30, 1e30))
-    optional |= dict.fromkeys(("return_scale", "deterministic", "allow_tf32"), st.booleans())
+    optional |= dict.fromkeys(("return_scale", "return_indices", "deterministic", "allow_tf32"), st.booleans())
     optional |= {"convention": st.just("torch"), "workspace_limit": st.integers(0, 2**64)}
     optional |= {"output_padding": st.integers(0, 1), "channel_axis": st.just(1 - rank)}
     required, optional = (

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pyhipdnn import Problem
 from pyhipdnn._accuracy.case import Case
+from pyhipdnn._accuracy.expectations import THOROUGH
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
@@ -48,6 +49,15 @@ VARIANTS = {
     "lrn_backward dy=f32:2x11x3x6 x=f32:2x11x3x6 scale=f32:2x11x3x6 size=4 alpha=3": "planes-8x2",
     f"conv x=f32:2x8x9x24 w=f32:8x1x3x3 {DEPTHWISE} stride=2": "depthwise-first-2x8w4",
     f"conv x=f32:2x8x5x17:last w=f32:8x1x3x3 {DEPTHWISE}": "depthwise-last-7x4-repacked",
+    "max_pool x=f16:2x3x9x24 window=3 stride=1 padding=1": "squares-4x8",
+    "max_pool x=f16:2x3x19x13 window=3 stride=2 padding=1 ceil_mode=true return_indices=true": "squares-4x1",
+    "max_pool x=f16:2x16x7x9:last window=3,2 stride=2,3 padding=2:0,0:1": "pixels-2x1x8",
+    "max_pool_backward dy=f16:2x3x7x12 x=f16:2x3x13x24 window=3 stride=2 padding=1": "squares-4x4",
+    "max_pool_backward dy=f32:2x6x4x4:last x=f32:2x6x8x9:last indices=i64:2x6x4x4:last window=2": "pixels-1x1x2",
+    "adaptive_max_pool x=f16:3x5x7x7 size=1 return_indices=true": "whole-4x8-of2",
+    "adaptive_max_pool x=f16:1x2x183x181 size=1 return_indices=true": "whole-4x8-of128-parts",
+    "adaptive_max_pool x=f32:1x3x97x91:last size=1 return_indices=true": "whole-8x1-of64-parts",
+    "adaptive_max_pool_backward dy=f16:3x5x1x1 x=f16:3x5x3x3 indices=i64:3x5x1x1": "whole-1x8",
 }
 
 
@@ -69,7 +79,7 @@ def stand_in():
 def check(text, name, devices, data="ordinary"):
     problem, (device, chooser) = Problem.parse(text), devices
     offered = {candidate.name: candidate for candidate in Handwritten().candidates(problem, chooser)}
-    result = Case(problem, device, data=data).check(offered[name])
+    result = Case(problem, device, data=data, effort=THOROUGH).check(offered[name])
     assert result.ok, result.message
     return offered[name]
 
@@ -91,6 +101,11 @@ def test_variant_with_long_indices(text, name, stand_in, monkeypatch):
 def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height, width, stand_in):
     for data in ("ordinary", "extreme"):
         check(f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, stand_in, data)
+
+
+@pytest.mark.parametrize("text", [text for text in VARIANTS if "max_pool" in text])
+def test_maxima_among_nan_and_nothing_but_negative_infinity(text, stand_in):
+    check(text, VARIANTS[text], stand_in, "extreme")
 
 
 def test_the_cpu_takes_long_planes_one_at_a_time():

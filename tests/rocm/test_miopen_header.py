@@ -16,6 +16,7 @@ EXACT = {
     "tensor": "miopenTensorDescriptor_t",
     "conv": "miopenConvolutionDescriptor_t",
     "lrn": "miopenLRNDescriptor_t",
+    "pooling": "miopenPoolingDescriptor_t",
     "activation": "miopenActivationDescriptor_t",
     "solution": "miopenConvSolution_t",
     "performance": "miopenConvAlgoPerf_t",

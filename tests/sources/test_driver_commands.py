@@ -161,7 +161,7 @@ def test_an_unknown_flag_warns():
 @pytest.mark.parametrize(
     ("command", "operation"),
     [
-        ("pool -M 0 --input 8x3x4x4,48x16x4x1 -F 1", "MIOpenDriver pool"),
+        ("rnn -n 4,4", "MIOpenDriver rnn"),
         ("CBAInferfp16 -F 4 -n 1", "MIOpenDriver CBAInferfp16"),
         ("convint8 -n 1", "MIOpenDriver convint8"),
         ("conv -Z 1 -L 4", "a vectorised layout"),

@@ -194,22 +194,22 @@ def test_list_reads_standard_input_and_its_own_output():
 
 
 def test_what_is_left_out_is_counted_and_not_fatal(write):
-    others = "MIOpenDriver pool -n 1\nMIOpenDriver pool -n 2\nMIOpenDriver bnorm -F 1\nMIOpenDriver conv failed\n"
+    others = "MIOpenDriver rnn -n 1\nMIOpenDriver rnn -n 2\nMIOpenDriver bnorm -F 1\nMIOpenDriver conv failed\n"
     result = run_list(write(f"{LOG}{others}{CONV} [03:04]\n"), write("", "empty.log"))
     assert (result.exit_code, result.stdout.splitlines()) == (0, [CONV_LINE, LRN_LINE])
     assert result.stderr.splitlines() == [
         "run.log:10: warning: MIOpenDriver conv is followed by text, not by flags; it is not read",
         "run.log:11: warning: text after a command's last flag is ignored",
         "empty.log: warning: holds no problem in the one-line form, no MIOpenDriver command and no hipDNN graph",
-        "run.log:7: not supported: MIOpenDriver pool (2 times)",
+        "run.log:7: not supported: MIOpenDriver rnn (2 times)",
         "run.log:9: not supported: batch norm training",
     ]
 
 
 def test_nothing_but_operations_that_we_lack():
-    assert run_list("MIOpenDriver pool -n 1").exit_code == 3
-    with pytest.raises(ValueError, match="not supported: MIOpenDriver pool"):
-        read_problems("MIOpenDriver pool -n 1")
+    assert run_list("MIOpenDriver rnn -n 1").exit_code == 3
+    with pytest.raises(ValueError, match="not supported: MIOpenDriver rnn"):
+        read_problems("MIOpenDriver rnn -n 1")
 
 
 def test_a_malformed_line_stops_a_command_but_list_still_prints_the_rest(write, capsys):

@@ -8,7 +8,7 @@ import msgspec
 from pyhipdnn._core.tensor import ITEMSIZES
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK
-from pyhipdnn.kernels.lang.tiles import Tile
+from pyhipdnn.kernels.lang.tiles import Group, Tile
 
 _NOTE_HEADER = struct.pack("<I", 32) + b"AMDGPU\0\0"  # the type NT_AMDGPU_METADATA, and the owner
 _MEMORY_FORMAT = 0b110111
@@ -72,7 +72,9 @@ def check_wide_accesses(compiled, arch, dtype):
         chunks = [option.chunk for option in launch.options if isinstance(option, Tile)]
         if chunks and min(chunks) * ITEMSIZES[dtype] >= 16:
             narrows = ITEMSIZES[launch.pointers[-1].dtype] < ITEMSIZES[dtype]  # as a conversion to 16 bits does
-            wanted = {"load"} if narrows else {"load", "store"}
+            reduces = any(isinstance(option, Group) for option in launch.options)  # it stores little
+            spreads = launch.factory.endswith("whole_planes_backward")  # it loads little
+            wanted = {"load"} if narrows or reduces else {"store"} if spreads else {"load", "store"}
             assert wanted <= wide_accesses(code.binary, arch).keys(), launch.kernel
             seen.add(launch.factory.partition(".")[0])
     return seen

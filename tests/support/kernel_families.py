@@ -13,7 +13,7 @@ from pyhipdnn._devices.kernel_cache import Entry
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn.kernels.lang.tiles import Tile
 
-MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within")
+MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -43,6 +43,11 @@ conv x=T:1x8x9x16 w=T:8x1x3x3 bias=T:8 padding=1 groups=8 activation=relu
 conv x=T:1x8x9x9:last w=T:8x1x5x5 padding=2 stride=2 groups=8 activation=relu
 conv_backward_data dy=T:1x4x3x3 w=T:4x3x3x3 x_shape=1,3,6,6 padding=1 stride=2
 conv_backward_weight dy=T:1x4x3x3 x=T:1x3x6x6 w_shape=4,3,3,3 padding=1 stride=2
+max_pool x=T:1x2x9x16 window=3 stride=1 padding=1
+max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
+max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
+adaptive_max_pool_backward dy=T:1x2x1x1 x=T:1x2x183x181
+adaptive_max_pool x=T:2x16x7x7:last size=1
 """
 # The largest windows need the most registers.
 _LARGEST = """
@@ -52,6 +57,8 @@ lrn x=T:1x2x9x16 size=9 alpha=0.5 mode=within
 lrn_backward dy=T:1x12x4x8 x=T:1x12x4x8 size=11 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
 conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
+max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
+max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 """
 # From 2^30 elements on, indices have 64 bits.
 _HUGE = """
@@ -61,6 +68,7 @@ batchnorm x=T:4096x1024x32x32 mean=S:1024 var=S:1024 activation=relu
 lrn x=T:4096x1024x33x33 size=5 mode=within
 lrn_backward dy=T:4096x1024x32x32 x=T:4096x1024x32x32 size=5
 conv x=T:4096x1024x32x32:last w=T:1024x1x3x3 padding=1 groups=1024
+max_pool x=T:4096x1024x64x64 window=2
 """
 
 

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from pyhipdnn._core.activations import Activation
 from pyhipdnn._ops.conv.problem import Conv, ConvBackwardData, ConvBackwardWeight, ConvTranspose
-from pyhipdnn._planning.dispatch import Array, dispatch
-
-PerAxis = int | Sequence[int]
-Padding = int | str | Sequence[int | Sequence[int]]
+from pyhipdnn._planning.dispatch import Array, Padding, PerAxis, dispatch
 
 
 def conv(

@@ -8,7 +8,7 @@ from pyhipdnn._core import checks
 from pyhipdnn._core.activations import Activation, fused_activation
 from pyhipdnn._core.features import layout_of
 from pyhipdnn._core.problem import Features, Problem
-from pyhipdnn._core.tensor import MAX_BYTES, Tensor
+from pyhipdnn._core.tensor import Tensor
 
 Shape = tuple[int, ...]
 _SHARED_OPTIONS = ("stride", "padding", "dilation", "groups", "deterministic", "allow_tf32", "workspace_limit")
@@ -99,16 +99,7 @@ class Convolution(Problem):
         return [dilation * (taps - 1) + 1 for dilation, taps in zip(self.dilation, filters[2:], strict=True)]
 
     def _settle_padding(self, image: Shape, filters: Shape) -> None:
-        padding, count = self.padding, len(image) - 2
-        if isinstance(padding, str) and checks.choice("padding", padding, ("same", "valid")) == "same":
-            axes = zip(image[2:], self.stride, self._reaches(filters), strict=True)
-            totals = [max((n - 1) // stride * stride + reach - n, 0) for n, stride, reach in axes]
-            padding = [(total // 2, total - total // 2) for total in totals]
-        elif not checks.is_sequence(padding):
-            padding = [0 if isinstance(padding, str) else padding] * count
-        if len(padding) != count:
-            raise ValueError(f"padding must have {count} entries, one for each spatial axis, not {padding!r}")
-        self._set("padding", tuple(checks.integers("padding", pair, 2, 0) for pair in padding))
+        self._set("padding", checks.padding(self.padding, image[2:], self.stride, self._reaches(filters)))
 
     def _response_shape(self, image: Shape, filters: Shape) -> Shape:
         if image[1] % self.groups or filters[0] % self.groups:
@@ -127,9 +118,7 @@ class Convolution(Problem):
 
     def _check_gradient(self, name: str, image: Shape | None, filters: Shape | None) -> None:
         """Check a backward problem, whose option `name` gives whichever shape is None."""
-        if not checks.is_sequence(getattr(self, name)):
-            raise TypeError(f"{name} must be a sequence of integers, not {checks.shown(getattr(self, name))}")
-        shape = checks.integers(name, getattr(self, name), self.first.rank, 0, MAX_BYTES)
+        shape = checks.shape(name, getattr(self, name), self.first.rank)
         self._set(name, shape)
         image, filters = image or shape, filters or shape
         self._settle_padding(image, filters)

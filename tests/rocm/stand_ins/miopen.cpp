@@ -84,6 +84,11 @@ struct Lrn : Counted {
     long size;
     float alpha, beta, k;
 };
+struct Pooling : Counted {
+    int mode;
+    Shape window, padding, stride;
+    bool has_wide_indices, has_image_indices;
+};
 struct Activation : Counted {
     int mode;
     float a, b, g;
@@ -99,6 +104,7 @@ struct Handle {
 Tensor &get(miopenTensorDescriptor_t d) { return *reinterpret_cast<Tensor *>(d); }
 Convolution &get(miopenConvolutionDescriptor_t d) { return *reinterpret_cast<Convolution *>(d); }
 Lrn &get(miopenLRNDescriptor_t d) { return *reinterpret_cast<Lrn *>(d); }
+Pooling &get(miopenPoolingDescriptor_t d) { return *reinterpret_cast<Pooling *>(d); }
 Activation &get(miopenActivationDescriptor_t d) { return *reinterpret_cast<Activation *>(d); }
 Handle &get(miopenHandle_t d) { return *reinterpret_cast<Handle *>(d); }
 
@@ -109,6 +115,30 @@ bool aligned(const void *data) { return data && uintptr_t(data) % 16 == 0; }
     std::unique_lock only_user(get(handle).busy, std::try_to_lock); \
     REQUIRE(only_user.owns_lock());                               \
     stream_of_last_run = get(handle).stream
+
+// Pooling
+
+bool pools(const Pooling &p, const Tensor &x, const Tensor &y) {
+    Shape shape{x.shape[0], x.shape[1]};
+    for (size_t a = 0; a < p.window.size(); a++) shape.push_back((x.shape[a + 2] + 2 * p.padding[a] - p.window[a]) / p.stride[a] + 1);
+    return x.packed && y.packed && !x.last && !y.last && x.type == y.type && x.type != miopenBFloat16 && y.shape == shape;
+}
+
+// The elements of x in one window, and the number that their sum is divided by.
+std::pair<std::vector<Index>, float> taps(const Pooling &p, const Tensor &x, const Index &iy) {
+    Tensor window;
+    window.shape = p.window;
+    std::vector<Index> found;
+    window.each([&](const Index &tap) {
+        Index ix = iy;
+        for (size_t a = 0; a < p.window.size(); a++) {
+            ix[a + 2] = iy[a + 2] * p.stride[a] - p.padding[a] + tap[a];
+            if (ix[a + 2] < 0 || ix[a + 2] >= x.shape[a + 2]) return;
+        }
+        found.push_back(ix);
+    });
+    return {found, p.mode == miopenPoolingAverage ? found.size() : window.size()};
+}
 
 // Convolution
 
@@ -297,6 +327,7 @@ miopenStatus_t miopenSetStream(H handle, hipStream_t stream) { get(handle).strea
 DESCRIPTOR(Tensor, Tensor)
 DESCRIPTOR(Convolution, Convolution)
 DESCRIPTOR(LRN, Lrn)
+DESCRIPTOR(Pooling, Pooling)
 DESCRIPTOR(Activation, Activation)
 
 miopenStatus_t miopenSetTensorDescriptor(TD d, miopenDataType_t type, int rank, const int *shape, const int *steps) {
@@ -458,6 +489,58 @@ miopenStatus_t miopenLRNBackward(H handle, miopenLRNDescriptor_t d, const void *
     t.each([&](const Index &i) {
         float sum = window(l, t, i, l.size / 2, (l.size - 1) / 2, [&](const Index &j) { return t.get(dy, j) * t.get(y, j) / t.get(scales, j); });
         t.set(dx, i, t.get(dy, i) * power(l, t, t.get(scales, i)) - t.round(2 * l.alpha * l.beta / area(l)) * t.get(x, i) * sum);
+    });
+    DONE;
+}
+
+using PD = miopenPoolingDescriptor_t;
+
+miopenStatus_t miopenSetNdPoolingDescriptor(PD d, miopenPoolingMode_t mode, int rank, const int *window, const int *padding, const int *stride) {
+    REQUIRE(rank == 2 || rank == 3);
+    Pooling &p = get(d);
+    p.mode = mode, p.has_wide_indices = false, p.has_image_indices = rank == 3;
+    p.window.assign(window, window + rank), p.padding.assign(padding, padding + rank), p.stride.assign(stride, stride + rank);
+    DONE;
+}
+miopenStatus_t miopenSetPoolingIndexType(PD d, miopenIndexType_t type) { get(d).has_wide_indices = type == miopenIndexUint32; DONE; }
+miopenStatus_t miopenSetPoolingWorkSpaceIndexMode(PD d, miopenPoolingWorkspaceIndexMode_t mode) { get(d).has_image_indices = mode; DONE; }
+miopenStatus_t miopenPoolingGetWorkSpaceSizeV2(PD d, TD y, size_t *bytes) { *bytes = get(y).size() * (get(d).has_wide_indices ? 4 : 1); DONE; }
+
+miopenStatus_t miopenPoolingForward(H handle, PD d, const void *alpha, TD tx, const void *x, const void *beta, TD ty, void *y,
+                                    bool keep_indices, void *indices, size_t bytes) {
+    RUN_ON(handle);
+    Pooling &p = get(d);
+    Tensor &large = get(tx), &small = get(ty);
+    REQUIRE(plain(alpha, beta) && pools(p, large, small));
+    REQUIRE(!keep_indices || (indices && p.has_wide_indices && p.has_image_indices && bytes >= 4u * small.size()));
+    small.each([&](const Index &iy) {
+        auto [inside, count] = taps(p, large, iy);
+        float sum = 0, best = large.type == miopenHalf ? -65504 : -3.4028235e38f;
+        long winner = -1;
+        for (auto &ix : inside) {
+            sum += large.get(x, ix);
+            if (large.get(x, ix) > best) best = large.get(x, ix), winner = large.offset(ix) % large.count(2);
+        }
+        small.set(y, iy, p.mode == miopenPoolingMax ? best : sum / count);
+        if (keep_indices) static_cast<uint32_t *>(indices)[small.offset(iy)] = winner;
+    });
+    DONE;
+}
+
+miopenStatus_t miopenPoolingBackward(H handle, PD d, const void *alpha, TD ty, const void *, TD tdy, const void *dy, TD tx, const void *,
+                                     const void *beta, TD tdx, void *dx, void *indices) {
+    RUN_ON(handle);
+    Pooling &p = get(d);
+    Tensor &large = get(tdx), &small = get(tdy);
+    REQUIRE(plain(alpha, beta) && pools(p, large, small) && large.same(get(tx)) && small.same(get(ty)));
+    REQUIRE(p.mode != miopenPoolingMax || (indices && p.has_wide_indices && p.has_image_indices));
+    large.each([&](const Index &ix) { large.set(dx, ix, 0); });
+    small.each([&](const Index &iy) {
+        auto [inside, count] = taps(p, large, iy);
+        for (auto &ix : inside)
+            if (p.mode != miopenPoolingMax) large.set(dx, ix, large.get(dx, ix) + small.get(dy, iy) / count);
+            else if (static_cast<uint32_t *>(indices)[small.offset(iy)] == large.offset(ix) % large.count(2))
+                large.set(dx, ix, large.get(dx, ix) + small.get(dy, iy));
     });
     DONE;
 }

@@ -76,7 +76,7 @@ class NamedAxes:
         return not self.is_padded and all(self.extents[s.tap] == s.stride == 1 for s in self.slides)
 
 
-class Windows:
+class ImageWindows:
     """A block of the image as the matrices of im2col, with a window and a position for their two sides."""
 
     def __init__(self, geometry: NamedAxes, blocking: Blocking, rows: Axes, columns: Axes) -> None:

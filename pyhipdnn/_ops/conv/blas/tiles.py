@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pyhipdnn._ops.conv.blas import sums
-from pyhipdnn._ops.conv.blas.geometry import NamedAxes, NamedOperand, Windows
+from pyhipdnn._ops.conv.blas.geometry import ImageWindows, NamedAxes, NamedOperand
 from pyhipdnn._ops.conv.blas.matrices import DENSE_SECONDS, RUN_SECONDS, Axes, Blocking, Box, Matrices, Sizes, Stack
 from pyhipdnn._ops.conv.blas.sums import Array
 
@@ -75,7 +75,7 @@ class Gathered(Tiles):
         }[direction]
         super().__init__(geometry, blocking, result, ("k",), columns, reduced)
         self._left, self._left_pointer = Matrices(left.layout, blocking, ("k",), reduced), left.pointer
-        self._right = Windows(geometry, blocking, reduced, columns)
+        self._right = ImageWindows(geometry, blocking, reduced, columns)
         self.product = block["k"], blocking.size(columns), blocking.size(reduced)
         self._spares += self._reserve_spares(self.result, sums.slices_needed(self.product[2], blocking.dtype))
         self.copy_seconds, self.numpy_calls = self._left.copy_seconds + self._right.copy_seconds, 6 * geometry.is_padded

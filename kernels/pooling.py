@@ -1,0 +1,251 @@
+"""What the pooling kernels share: where a work-item's windows lie. `image` is the large array, `pooled` the small.
+
+There are three ways through them. *Tiled* kernels slide small windows over a tile of rows and columns, with channels
+in the lanes if they are last. *Whole-plane* kernels give each plane to a group of work-items. *Looping* kernels take
+any window and any view.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .lang.groups import group_number
+from .lang.hints import Pack, Pointer, Scalars
+from .lang.indexing import dot, unravel
+from .lang.memory import load, load_flat, store, store_flat
+from .lang.packs import Static, inlined, integers, where
+from .lang.shapes import crop, filled
+from .lang.tiles import Axis, Group, SlidingWindow, Tile
+
+Slides = tuple[SlidingWindow, ...]
+"""One for each axis of a tile."""
+
+
+def along(axis: int, tile: Tile, numbers: Iterable[int]) -> Static:
+    """For `integers`: a pack that varies along one axis of the tile, and broadcasts along the others."""
+    return Static(np.reshape(list(numbers), [-1 if other == axis else 1 for other in range(len(tile.axes))]).tolist())
+
+
+def sliding(axis: int, windows: Slides) -> Static:
+    """For `windows`: the shifts along one axis. One axis after the other takes fewer operations than both at once."""
+    return Static(tuple((w.size, w.step) if other == axis else (1, 1) for other, w in enumerate(windows)))
+
+
+def covering(image: Tile, pooled: Tile, windows: Slides, fill: float) -> tuple[Static, Static]:
+    """For `taken` and then `windows`: a layer for each tap, which has at each element the window with that tap there.
+
+    The first puts each window at the element where it starts, with `fill` in between.
+    """
+    starts = []
+    for n, axis, window in zip(image.shape, pooled.axes, windows, strict=True):
+        numbers = {offset * window.step - window.before: index for index, offset in enumerate(axis.offsets)}
+        starts.append([numbers.get(start) for start in range(1 - window.size, n)])
+    return Static((starts, fill)), Static(tuple((window.size, 1) for window in windows))
+
+
+@inlined
+def _in_plane(outer: int, row: int, column: int, channel: int, shape: Scalars) -> Scalars:
+    height, width, _, _, size = shape
+    return outer * size, ((row, height, width), (column, width))
+
+
+@inlined
+def _in_pixels(outer: int, row: int, column: int, channel: int, shape: Scalars) -> Scalars:
+    height, width, channels, row_size, size = shape
+    return outer * size, ((row, height, row_size), (column, width, channels), (channel, channels))
+
+
+def tile_places(rows: int, columns: int, image: Tile, windows: Slides) -> Any:
+    """For work-items that lie so many windows apart: a function that gives one's places in both arrays."""
+    down, right, lanes = windows[0].step, windows[1].step, image.shape[-1]
+    place = _in_pixels if len(windows) == 3 else _in_plane
+
+    @inlined
+    def places(item: int, counts: Scalars, of_image: Scalars, of_pooled: Scalars) -> Scalars:
+        at = unravel(item, counts)
+        outer, row, column, channel = at[0], at[1] * rows, at[2] * columns, at[-1] * lanes
+        in_image = place(outer, row * down, column * right, channel, of_image)
+        return in_image, place(outer, row, column, channel, of_pooled)
+
+    return places
+
+
+class PlaneReader(NamedTuple):
+    """A group's way through its part of a plane, a tile at a time. Positions count from the start of that part."""
+
+    part: Any
+    """`(item, grid)` gives the part: its offset, length and first channel, its result's place, and its position."""
+    first: Any
+    """`(part, member)` gives the position of a member's first tile. The next lies `period` further."""
+    period: int
+    read: Any
+    """`(x, part, position, grid)` gives a tile's values and their positions. Outside the part it has the fill."""
+    row: Static
+    result: Static
+
+
+def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> PlaneReader:
+    """The rows of a tile are pixels if channels are last, and else runs of one plane.
+
+    If planes do not start at multiples of the lanes, `is_skewed` keeps the loads wide: they start a little early.
+    """
+    (rows, lanes), own, fill = shape.shape, Static(group), shape.fill
+    unit = 1 if is_last else lanes
+    between_rows = unit * group.size
+    row = shape._replace(axes=(Axis(lanes, may_start_outside=True),))
+    tile = Static(shape._replace(axes=(Axis(rows, gap=group.size), row.axes[0])) if is_last else shape)
+    offsets = Static([[n * between_rows + lane for lane in range(unit)] for n in range(rows)])
+
+    @inlined
+    def part(item: int, grid: Scalars) -> Scalars:
+        counts, plane, length, channels, _ = grid
+        outer, number, column = unravel(group_number(own, item), counts)
+        result = ((outer * counts[0][0] + number) * channels, ((column * lanes, channels),))
+        position = number * length
+        return (outer * plane + position) * channels, min(length, plane - position), column * lanes, result, position
+
+    @inlined
+    def first(part: Scalars, member: int) -> Any:
+        return member * unit - (part[0] & (lanes - 1) if is_skewed else 0)
+
+    @inlined
+    def read(x: Pointer, part: Scalars, position: int, grid: Scalars) -> tuple[Pack, Pack]:
+        (start, length, channel, _, _), channels, size = part, grid[3], grid[4]
+        positions = integers(offsets) + position
+        if is_last:
+            return load(tile, x, (start, ((position, length, channels), (channel, channels)))), positions
+        if is_skewed:
+            end = min((start + length + lanes - 1) & -lanes, size)
+            values = load_flat(tile, x, (start + position, between_rows, end))
+            return where((positions >= 0) & (positions < length), values, fill), positions
+        return load_flat(tile, x, (start + position, between_rows, start + length)), positions
+
+    return PlaneReader(part, first, rows * between_rows, read, Static(row), Static(row if is_last else Tile((Axis(),))))
+
+
+class PlaneWriter(NamedTuple):
+    """For a gradient that gives each element of a plane something of that plane's one value."""
+
+    of_planes: Any
+    """`(pooled, item, grid)` gives the values of the planes that the work-item's tile lies in."""
+    spread: Any
+    """`(values, item, grid)` gives each element of the tile its own plane's."""
+    positions: Any
+    """`(item, grid)` gives each element's position in its plane."""
+    write: Any
+    """`(image, item, grid, pack)` stores the tile."""
+
+
+def plane_writer(shape: Tile, is_last: bool) -> PlaneWriter:
+    return _writer_of_pixels(shape) if is_last else _writer_of_runs(shape)
+
+
+def _writer_of_pixels(shape: Tile) -> PlaneWriter:
+    (rows, lanes), tile, row = shape.shape, Static(shape), Static(shape._replace(axes=shape.axes[1:]))
+    offsets = along(0, shape, range(rows))
+
+    @inlined
+    def of_planes(pooled: Pointer, item: int, grid: Scalars) -> Pack:
+        (outer, _, column), channels = unravel(item, grid[0]), grid[2]
+        return load(row, pooled, (outer * channels, ((column * lanes, channels),)))
+
+    @inlined
+    def spread(values: Pack, item: int, grid: Scalars) -> Pack:
+        return values
+
+    @inlined
+    def positions(item: int, grid: Scalars) -> Pack:
+        return integers(offsets) + unravel(item, grid[0])[1] * rows
+
+    @inlined
+    def write(image: Pointer, item: int, grid: Scalars, pack: Pack) -> None:
+        (outer, band, column), plane, channels = unravel(item, grid[0]), grid[1], grid[2]
+        place = (outer * plane * channels, ((band * rows, plane, channels), (column * lanes, channels)))
+        store(tile, image, place, pack + filled(tile, image, -0.0))
+
+    return PlaneWriter(of_planes, spread, positions, write)
+
+
+def _writer_of_runs(shape: Tile) -> PlaneWriter:
+    """A run of lanes is no longer than a plane, and so lies in at most two."""
+    lanes, tile, pair = shape.size, Static(shape), Static(Tile((Axis(2, may_start_outside=True),)))
+    offsets, own, following = along(1, shape, range(lanes)), Static([(0, 1)]), Static([(1, 0)])
+
+    @inlined
+    def of_planes(pooled: Pointer, item: int, grid: Scalars) -> Pack:
+        return load(pair, pooled, (0, ((unravel(item * lanes, grid[0])[0], grid[2]),)))
+
+    @inlined
+    def spread(values: Pack, item: int, grid: Scalars) -> Pack:
+        is_own = integers(offsets) < grid[1] - unravel(item * lanes, grid[0])[1]
+        return where(is_own, crop(values, own), crop(values, following))
+
+    @inlined
+    def positions(item: int, grid: Scalars) -> Pack:
+        unwrapped = integers(offsets) + unravel(item * lanes, grid[0])[1]
+        return where(unwrapped < grid[1], unwrapped, unwrapped - grid[1])
+
+    @inlined
+    def write(image: Pointer, item: int, grid: Scalars, pack: Pack) -> None:
+        store_flat(tile, image, (item * lanes, 0, grid[1] * grid[2]), pack)
+
+    return PlaneWriter(of_planes, spread, positions, write)
+
+
+# The looping kernels get each of three spatial axes as
+# (extent, windows, advance, parts, span, dilation, before, low, high), of which three are Divisors.
+# Window n reaches from floor(n * advance / parts) - before up to ceil((n * advance + span) / parts) - before.
+# An average counts the taps between low and high.
+
+
+@inlined
+def _quotient(dividend: int, divisor: Scalars) -> Any:
+    return unravel(dividend, (divisor,))[0]
+
+
+@inlined
+def _rounded_up(dividend: int, divisor: Scalars) -> Any:
+    return _quotient(max(dividend, 0) + divisor[0] - 1, divisor)
+
+
+@inlined
+def taps_between(window: int, axis: Scalars, low: int, high: int) -> Scalars:
+    """The position of a window's first tap that lies between `low` and `high`, and how many do."""
+    _, _, advance, parts, span, dilation, before, _, _ = axis
+    start = _quotient(window * advance[0], parts) - before
+    stop = min(_rounded_up(window * advance[0] + span, parts) - before, high)
+    skipped = _rounded_up(low - start, dilation)
+    return start + skipped * dilation[0], _rounded_up(stop - start, dilation) - skipped
+
+
+@inlined
+def windows_around(position: int, axis: Scalars) -> Scalars:
+    """The range of the windows that reach over a position. With dilation, some may step across it."""
+    _, windows, advance, parts, span, _, before, _, _ = axis
+    scaled = (position + before) * parts[0]
+    return _rounded_up(scaled - span + 1, advance), min(_rounded_up(scaled + parts[0], advance), windows)
+
+
+@inlined
+def has_tap(window: int, position: int, axis: Scalars) -> Any:
+    """For one of `windows_around`."""
+    _, _, advance, parts, _, dilation, before, _, _ = axis
+    return dilation[0] == 1 or unravel(position + before - _quotient(window * advance[0], parts), (dilation,))[1] == 0
+
+
+@inlined
+def place_of(at: Scalars, view: Scalars, channels: int) -> Scalars:
+    """Of the channels from (image, channel, depth, row, column) on."""
+    return dot(at, view), ((0, channels - at[1]),)
+
+
+def coordinates(lanes: int, is_last: bool) -> Any:
+    """A function that gives a work-item's (image, channel, depth, row, column)."""
+
+    @inlined
+    def find(item: int, counts: Scalars) -> Scalars:
+        n, a, b, c, d = unravel(item, counts)
+        return (n, d * lanes, a, b, c) if is_last else (n, a, b, c, d)
+
+    return find

@@ -1,0 +1,1 @@
+"""Pooling, with fixed or adaptive windows, and its gradients."""

@@ -1,0 +1,117 @@
+"""Candidates for small windows over one or two axes. The GPU's tiles won a sweep on large arrays."""
+
+import math
+from typing import Any, NamedTuple
+
+from pyhipdnn._devices import Device, Traits
+from pyhipdnn._engines import arguments
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.offers import Work, offer
+from pyhipdnn._ops.pool.problem import Pooling
+from pyhipdnn._ops.pool.views import Planes, counted_range, plane_size, pointers, touched
+from pyhipdnn._ops.pool.windows import Windows
+from pyhipdnn.kernels.lang.launch import SHORT_INDEX_LIMIT, Divisor, Launch
+from pyhipdnn.kernels.lang.tiles import Axis, SlidingWindow, Tile
+
+_LARGEST_WINDOW, _LARGEST_STRIDE = 3, 3
+
+
+class Share(NamedTuple):
+    """How far neighbouring work-items lie apart: in windows down and to the right, and in channels."""
+
+    rows: int
+    columns: int
+    lanes: int = 1
+
+
+def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candidate]:
+    windows = problem.windows
+    is_small = all(w.is_plain and w.span <= _LARGEST_WINDOW and w.advance <= _LARGEST_STRIDE for w in windows)
+    if not is_small or len(windows) > 2 or plane_size(problem) >= SHORT_INDEX_LIMIT // 64:  # positions have 32 bits
+        return []
+    return [tiled(problem, planes, _share(problem, planes, device.traits), device)]
+
+
+def _share(problem: Pooling, planes: Planes, traits: Traits) -> Share:
+    if not traits.is_gpu:
+        lanes = arguments.cpu_lanes(problem.first, traits)
+        return Share(1, 2, lanes) if planes.inner > 1 else Share(2, lanes)
+    operands, has_stride_1 = touched(problem), problem.windows[-1].advance == 1
+    # Indices take registers, so they want small tiles. A gradient that finds the maxima again wants large ones.
+    has_indices, searches = "indices" in operands, problem.is_backward and "x" in operands
+    if planes.inner > 1:
+        lanes = _chunk(problem, planes.inner)
+        half = min(lanes, 8 // problem.first.itemsize)
+        if has_stride_1:
+            is_light = lanes == 8 and not (has_indices or searches)
+            return Share(2, 2, lanes) if is_light else Share(4, 4 if problem.first.itemsize == 2 else 2, min(half, 2))
+        if problem.is_backward:
+            return Share(2, 2, half) if searches else Share(1, 1 if lanes > 1 else 2, half)
+        return Share(2 if lanes > 1 else 4, 1, half if has_indices else lanes)
+    chunk = _chunk(problem, problem.windows[-1].extent)
+    if searches:
+        return Share(8 if has_stride_1 and problem.first.itemsize < 8 else 4, max(chunk // 2, 2))
+    if has_stride_1 and not has_indices:
+        return Share(4 if chunk * problem.first.itemsize == 16 else 8, max(chunk, 2))
+    if has_stride_1:
+        return Share(4, 2)
+    if chunk == 1:
+        return Share(8 if problem.is_backward and has_indices else 4, 1)
+    return Share(2, 2) if chunk > 2 or not problem.is_backward else Share(4, 1)
+
+
+def _chunk(problem: Pooling, *extents: int) -> int:
+    return arguments.widest_chunk(problem.first, touched(problem).values(), *extents)
+
+
+def _tiles(problem: Pooling, planes: Planes, share: Share, slides: list[SlidingWindow], is_gpu: bool) -> list[Tile]:
+    """Of the image and of the pooled array."""
+    pairs = list(zip(slides, share, strict=False))
+    if problem.is_backward:
+        image = [Axis(count * slide.step) for slide, count in pairs]
+        pooled = [slide.windows_over(count * slide.step) for slide, count in pairs]
+    else:
+        pooled = [Axis(count) for _, count in pairs]
+        image = [slide.elements_of(Axis(count)) for slide, count in pairs]
+    if not is_gpu:
+        return [Tile(tuple(axes), ragged=True) for axes in (image, pooled)]
+    if planes.inner > 1:
+        return [Tile(tuple(axes), share.lanes) for axes in (image, pooled)]
+    across = problem.windows[-1]
+    runs = (across.extent, share.columns * across.advance), (across.number, share.columns)
+    return [Tile(tuple(axes), _chunk(problem, *run)) for axes, run in zip((image, pooled), runs, strict=True)]
+
+
+def _variant(problem: Pooling) -> bool:
+    """The kernel's last option."""
+    return "indices" in touched(problem)
+
+
+def tiled(problem: Pooling, planes: Planes, share: Share, device: Device) -> Candidate:
+    (down, across), is_last = (Windows(), *problem.windows)[-2:], planes.inner > 1
+    slides = [SlidingWindow(w.span, w.advance, w.before) for w in (down, across)] + [SlidingWindow()] * is_last
+    image, pooled = _tiles(problem, planes, share, slides, device.traits.is_gpu)
+    steps = [-(-w.extent // w.advance) if problem.is_backward else w.number for w in (down, across)]
+    counts = [-(-n // each) for n, each in zip((*steps, planes.inner), share[: len(slides)], strict=False)]
+
+    def described(height: int, width: int) -> tuple[int, ...]:
+        return height, width, planes.inner, width * planes.inner, height * width * planes.inner
+
+    grid: tuple[Any, ...] = (
+        tuple(map(Divisor, counts)),
+        described(down.extent, across.extent),
+        described(down.number, across.number),
+        (counted_range(problem, down), counted_range(problem, across)),
+    )
+    launch = Launch(
+        f"{problem.reduction}_pool.{'backward' if problem.is_backward else 'forward'}",
+        (image, pooled, tuple(slides), _variant(problem)),
+        pointers(problem),
+        (grid,),
+        planes.outer * math.prod(counts),
+        largest_index=(image.shape[0] + _LARGEST_WINDOW * 2) * across.extent * planes.inner,
+    )
+    elements, accesses = image.size + pooled.size, image.size / image.chunk + pooled.size / pooled.chunk
+    work = Work(problem.nbytes, image.chunk * problem.first.itemsize, 4 * elements, 60 + 4 * accesses, 24 + elements)
+    name = "x".join(map(str, share[: len(slides)]))
+    return offer(f"{'pixels' if is_last else 'squares'}-{name}", launch, work, device)

@@ -1,0 +1,146 @@
+"""Candidates for global pooling, where one window holds a whole plane. The GPU's tiles won a sweep on large arrays."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
+from pyhipdnn._devices import Device, Traits
+from pyhipdnn._engines import arguments
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.chain import Chain, operand_slots
+from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
+from pyhipdnn._ops.pool.problem import Pooling
+from pyhipdnn._ops.pool.views import Planes, plane_size, pointers, touched
+from pyhipdnn.kernels.lang.launch import MAX_BLOCK, SHORT_INDEX_LIMIT, Divisor, Launch, Memory
+from pyhipdnn.kernels.lang.tiles import Axis, Group, Tile
+
+_BUSY_ITEMS_PER_UNIT = 448
+"""With fewer work-items than this, groups grow. Then planes are cut into parts, and a second launch combines those."""
+_STEPS_WORTH_A_PART = 4
+
+
+class Traversal(NamedTuple):
+    tile: Tile
+    group: Group
+
+
+def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candidate]:
+    if plane_size(problem) >= SHORT_INDEX_LIMIT:  # positions have 32 bits
+        return []
+    if problem.is_backward:
+        return [backward(problem, planes, _written_tile(problem, planes, device.traits), device)]
+    return [forward(problem, planes, _traversal(problem, planes, device.traits), device)]
+
+
+def _chunk(problem: Pooling, planes: Planes) -> int:
+    if planes.inner > 1:
+        return arguments.widest_chunk(problem.first, touched(problem).values(), planes.inner)
+    return arguments.widest_chunk(problem.first, [problem.image])
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
+    if not traits.is_gpu:
+        return Traversal(Tile((Axis(4), Axis(arguments.cpu_lanes(problem.first, traits))), ragged=True), Group())
+    lanes, plane, busy = _chunk(problem, planes), plane_size(problem), traits.units * _BUSY_ITEMS_PER_UNIT
+    if planes.inner > 1:
+        tile, columns = Tile((Axis(8), Axis(lanes)), lanes), planes.inner // lanes
+        gap = min(_power_of_two(columns), 8 if lanes > 1 else 32)
+        size = next((size for size in (1, 4) if planes.outer * columns * size >= busy), MAX_BLOCK // gap)
+        size = min(size, _power_of_two(-(-plane // 8)))
+        return Traversal(tile, Group(size, gap if size > 1 else 1))
+    tile = Tile((Axis(4 if plane % lanes else 8), Axis(lanes)), lanes, ragged=problem.image.size % lanes > 0)
+    return Traversal(tile, Group(min(_power_of_two(-(-plane // tile.size)), 32 if planes.outer * 32 >= busy else 128)))
+
+
+def _parts(problem: Pooling, planes: Planes, traversal: Traversal, traits: Traits) -> int:
+    if not traits.is_gpu:
+        return 1
+    (rows, lanes), size = traversal.tile.shape, traversal.group.size
+    items = planes.outer * -(-planes.inner // lanes) * size
+    period = rows * size * (1 if planes.inner > 1 else lanes)
+    most = plane_size(problem) // (_STEPS_WORTH_A_PART * period)
+    return max(min(traits.units * _BUSY_ITEMS_PER_UNIT // items, most), 1)
+
+
+def forward(problem: Pooling, planes: Planes, traversal: Traversal, device: Device) -> Candidate:
+    plane, memories = plane_size(problem), pointers(problem)
+    if (parts := _parts(problem, planes, traversal, device.traits)) == 1:
+        return _reduce(problem, planes, traversal, device, memories, plane, plane, 1 / plane)
+    length = -(-plane // (parts * traversal.tile.size)) * traversal.tile.size
+    partials = Tensor.dense(problem.first.compute_dtype, (planes.outer, count := -(-plane // length), planes.inner))
+    chain, (x, y, *indices), between = Chain(), operand_slots(problem).values(), Memory(partials.dtype)
+    has_indices, maxima = "indices" in touched(problem), chain.temporary(partials)
+    labels = [chain.temporary(partials.like(dtype=INDEX_DTYPE))] if has_indices else []
+    into_parts = (memories[0], between, *[Memory(INDEX_DTYPE) for _ in indices])
+    first = _reduce(problem, planes, traversal, device, into_parts, plane, length, 1 / plane)
+    chain.add(first, x, maxima, *(labels or indices))
+    from_parts = (between, *[Memory(INDEX_DTYPE) for _ in labels], *memories[1:])
+    narrow, kernel = Traversal(Tile((Axis(4), Axis())), traversal.group), "best_parts" if labels else "whole_planes"
+    second = _reduce(problem, planes, narrow, device, from_parts, count, count, 1, kernel)
+    chain.add(second, maxima, *labels, y, *indices)
+    return chain.finish(ENGINE, f"{first.name}-parts")
+
+
+def _reduce(
+    problem: Pooling,
+    planes: Planes,
+    traversal: Traversal,
+    device: Device,
+    memories: tuple[Memory, ...],
+    plane: int,
+    length: int,
+    scale: float,
+    kernel: str = "whole_planes",
+) -> Candidate:
+    """One launch, which gives a result for each `length` positions of each plane."""
+    (tile, group), is_last, lanes = traversal, planes.inner > 1, traversal.tile.shape[1]
+    parts, columns = -(-plane // length), -(-planes.inner // (lanes * group.gap)) * group.gap
+    size, is_skewed = planes.outer * plane * planes.inner, not is_last and plane % tile.chunk > 0
+    grid = ((Divisor(parts), Divisor(columns)), plane, length, planes.inner, size)
+    items = planes.outer * parts * columns * group.size
+    launch = Launch(
+        f"{problem.reduction}_pool.{kernel}",
+        (tile, group, is_last, is_skewed, "indices" in touched(problem)),
+        memories,
+        (grid, *_factor(problem, scale)),
+        items,
+        group.block(device.traits.wave),
+        largest_index=tile.size * group.size * planes.inner,
+    )
+    each, itemsize = size / items, problem.first.itemsize
+    work = Work(size * itemsize, tile.chunk * itemsize, 2 * each, 80 + 6 * each / lanes, 24 + tile.size, 0.25)
+    return offer(f"whole-{tile_name(tile)}-of{group.size}", launch, work, device)
+
+
+def _factor(problem: Pooling, scale: float) -> tuple[Any, ...]:
+    """Only a sum is scaled."""
+    return () if problem.reduction == "max" else (np.float64(scale),)
+
+
+def _written_tile(problem: Pooling, planes: Planes, traits: Traits) -> Tile:
+    lanes = _chunk(problem, planes) if traits.is_gpu else arguments.cpu_lanes(problem.first, traits)
+    if planes.inner > 1:
+        rows = 8 if lanes * problem.first.itemsize == 2 and planes.inner >= 32 else 4
+        return Tile((Axis(rows), Axis(lanes)), lanes if traits.is_gpu else 1, ragged=not traits.is_gpu)
+    lanes = min(lanes, 1 << (plane_size(problem).bit_length() - 1))
+    return Tile((Axis(), Axis(lanes)), lanes if traits.is_gpu else 1, ragged=True)
+
+
+def backward(problem: Pooling, planes: Planes, tile: Tile, device: Device) -> Candidate:
+    (rows, lanes), plane, size = tile.shape, plane_size(problem), problem.out.size
+    if planes.inner > 1:
+        counts = (-(-plane // rows), -(-planes.inner // lanes))
+        grid, items = (tuple(map(Divisor, counts)), plane, planes.inner), planes.outer * math.prod(counts)
+    else:
+        grid, items = ((Divisor(plane),), plane, planes.outer), -(-size // lanes)
+    factory, scalars = f"{problem.reduction}_pool.whole_planes_backward", (grid, *_factor(problem, 1 / plane))
+    # Each work-item writes so little that smaller blocks could not be started fast enough.
+    launch = Launch(factory, (tile, planes.inner > 1), pointers(problem), scalars, items, MAX_BLOCK, size)
+    work = Work(problem.nbytes, lanes * problem.first.itemsize, 2 * tile.size, 50 + 4 * rows)
+    return offer(f"whole-{tile_name(tile)}", launch, work, device)
