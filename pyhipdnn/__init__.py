@@ -28,8 +28,12 @@ from pyhipdnn._ops.batchnorm.functions import batch_norm
 from pyhipdnn._ops.conv.functions import conv, conv_backward_data, conv_backward_weight, conv_transpose
 from pyhipdnn._ops.lrn.functions import local_response_norm, local_response_norm_backward
 from pyhipdnn._ops.pool.functions import (
+    adaptive_avg_pool,
+    adaptive_avg_pool_backward,
     adaptive_max_pool,
     adaptive_max_pool_backward,
+    avg_pool,
+    avg_pool_backward,
     max_pool,
     max_pool_backward,
 )
@@ -48,8 +52,12 @@ __all__ = [
     "abs",
     "activate",
     "activate_backward",
+    "adaptive_avg_pool",
+    "adaptive_avg_pool_backward",
     "adaptive_max_pool",
     "adaptive_max_pool_backward",
+    "avg_pool",
+    "avg_pool_backward",
     "batch_norm",
     "benchmarking",
     "clamp",

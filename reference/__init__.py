@@ -25,8 +25,12 @@ from .batchnorm import batch_norm
 from .conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
 from .lrn import local_response_norm, local_response_norm_backward
 from .pool import (
+    adaptive_avg_pool,
+    adaptive_avg_pool_backward,
     adaptive_max_pool,
     adaptive_max_pool_backward,
+    avg_pool,
+    avg_pool_backward,
     max_pool,
     max_pool_backward,
 )
@@ -35,8 +39,12 @@ __all__ = [
     "abs",
     "activate",
     "activate_backward",
+    "adaptive_avg_pool",
+    "adaptive_avg_pool_backward",
     "adaptive_max_pool",
     "adaptive_max_pool_backward",
+    "avg_pool",
+    "avg_pool_backward",
     "batch_norm",
     "clamp",
     "conv",

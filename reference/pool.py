@@ -166,3 +166,69 @@ def adaptive_max_pool(
 def adaptive_max_pool_backward(dy: Array, x: Array, /, *, indices: Array | None = None, channel_axis: int = 1) -> Array:
     axes = _adaptive(_extents(x.shape, channel_axis), _extents(dy.shape, channel_axis))
     return _to_maxima(dy, x, indices, axes, channel_axis)
+
+
+def _counts(axes: list[_Taps], count_include_pad: bool) -> Array:
+    along = [(axis.is_within_padding if count_include_pad else axis.is_inside).sum(axis=1) for axis in axes]
+    return np.asarray(math.prod(np.ix_(*along)))
+
+
+@quietly
+def _means(x: Array, axes: list[_Taps], count_include_pad: bool, channel_axis: int) -> Array:
+    x = _channels_first(x, channel_axis)
+    planes = _flattened(x)
+    sums = sum(np.where(is_real, planes[:, :, flat], 0).sum(axis=-1) for flat, is_real in _listed(axes, x.shape[2:]))
+    return np.moveaxis(sums / _counts(axes, count_include_pad), 1, channel_axis)
+
+
+@quietly
+def _from_means(dy: Array, extents: list[int], axes: list[_Taps], count_include_pad: bool, channel_axis: int) -> Array:
+    shares = _channels_first(wide(dy), channel_axis) / _counts(axes, count_include_pad)
+    dx = np.zeros((*shares.shape[:2], math.prod(extents)))
+    for flat, is_real in _listed(axes, extents):
+        _scatter(dx, flat, np.where(is_real, shares[..., None], 0))
+    return np.moveaxis(dx.reshape(*shares.shape[:2], *extents), 1, channel_axis)
+
+
+def avg_pool(
+    x: Array,
+    /,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    channel_axis: int = 1,
+) -> Array:
+    """Each window's sum, over the number of its taps on real elements and, if asked, on the padding."""
+    axes = _sliding(_extents(x.shape, channel_axis), window, stride, padding, dilation, ceil_mode)
+    return _means(x, axes, count_include_pad, channel_axis)
+
+
+def avg_pool_backward(
+    dy: Array,
+    /,
+    x_shape: Sequence[int],
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    channel_axis: int = 1,
+) -> Array:
+    extents = _extents(x_shape, channel_axis)
+    axes = _sliding(extents, window, stride, padding, dilation, ceil_mode)
+    return _from_means(dy, extents, axes, count_include_pad, channel_axis)
+
+
+def adaptive_avg_pool(x: Array, /, size: int | Sequence[int | None], *, channel_axis: int = 1) -> Array:
+    return _means(x, _adaptive(_extents(x.shape, channel_axis), size), False, channel_axis)
+
+
+def adaptive_avg_pool_backward(dy: Array, /, x_shape: Sequence[int], *, channel_axis: int = 1) -> Array:
+    extents = _extents(x_shape, channel_axis)
+    return _from_means(dy, extents, _adaptive(extents, _extents(dy.shape, channel_axis)), False, channel_axis)

@@ -21,6 +21,7 @@ FUNCTIONS = (
     f"{ACTIVATIONS} activate activate_backward batch_norm conv conv_backward_data conv_backward_weight "
     "conv_transpose local_response_norm local_response_norm_backward "
     "max_pool max_pool_backward adaptive_max_pool adaptive_max_pool_backward "
+    "avg_pool avg_pool_backward adaptive_avg_pool adaptive_avg_pool_backward"
 )
 PUBLIC = {
     "pyhipdnn": f"{FUNCTIONS} Activation NotSupportedError Problem benchmarking explain plan reference tune verify",

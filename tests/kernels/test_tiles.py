@@ -58,6 +58,11 @@ VARIANTS = {
     "adaptive_max_pool x=f16:1x2x183x181 size=1 return_indices=true": "whole-4x8-of128-parts",
     "adaptive_max_pool x=f32:1x3x97x91:last size=1 return_indices=true": "whole-8x1-of64-parts",
     "adaptive_max_pool_backward dy=f16:3x5x1x1 x=f16:3x5x3x3 indices=i64:3x5x1x1": "whole-1x8",
+    "avg_pool x=f32:2x6x7x9:last window=3 stride=1 padding=1 count_include_pad=false": "pixels-4x2x2",
+    "avg_pool_backward dy=f16:2x3x5x9 x_shape=2,3,9,16 window=3 stride=2 padding=1 ceil_mode=true": "squares-2x2",
+    "adaptive_avg_pool x=f16:2x24x9x11:last size=1": "whole-8x8-of16",
+    "adaptive_avg_pool x=f32:1x2x183x181 size=1": "whole-4x4-of128-parts",
+    "adaptive_avg_pool_backward dy=f16:2x16x1x1 x_shape=2,16,3,3 out=f16:2x16x3x3:last": "whole-4x8",
 }
 
 

@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from test_driver_commands import read
+from test_driver_commands import SHARED, read
 
 from pyhipdnn import Problem
-from pyhipdnn._sources import read_problems
+from pyhipdnn._sources import Reading, read_problems
 
 X, Y = "f32:2x3x9x8", "2x3x4x3"
 OLD = "pool -n 2 -c 3 -H 9 -W 8 -y 3 -x 3 -p 0 -q 0 -u 2 -v 2 -m max -t 1"
@@ -29,6 +29,8 @@ LINES = {
         "max_pool x=f32:100x3x5x32x32 window=2,3,3 stride=3,1,1 padding=1,0,0"
     ],
     "MIOpenDriver pool --pool_stride_0 2 -z same -F 1": ["max_pool x=f32:100x3x32x32 window=3 stride=1,2 padding=1,0"],
+    f"MIOpenDriver {OLD} -m avg -p 1 -F 1": [f"avg_pool x={X} window=3 stride=2 padding=1,0 count_include_pad=false"],
+    f"MIOpenDriver {OLD} -m avg_in -F 2": [f"avg_pool_backward dy=f32:{Y} x_shape=2,3,9,8 window=3 stride=2"],
 }
 
 
@@ -73,3 +75,16 @@ CONV = "conv -n 2 -c 3 -H 9 -W 8 -k 4 -y 3 -x 3 -p 0 -q 0 -u 1 -v 1 -l 1 -j 1 -m
 )
 def test_the_direction_in_a_functions_name_is_honoured(function, command, operator):
     assert [problem.operator for problem in read_problems(f"{function}: ./bin/MIOpenDriver {command}")] == [operator]
+
+
+def test_every_pool_line_of_real_logs_is_read():
+    if not (paths := sorted((SHARED / "data" / "mituna-lines").glob("*.txt"))):
+        pytest.skip("the logs are not here")
+    lines = [line for path in paths for line in path.read_text().splitlines() if "MIOpenDriver pool" in line]
+    assert len(lines) > 30
+    for line in lines:
+        flags, reading = dict(re.findall(r" -(\w) (\w+)", line)), Reading([line])
+        assert reading.problems, line
+        for problem in reading.problems:
+            assert problem.image.shape == tuple(int(flags[letter]) for letter in "ncHW")
+            assert (problem.reduction, problem.window) == (flags["m"], (int(flags["y"]), int(flags["x"])))

@@ -13,7 +13,7 @@ from pyhipdnn._devices.kernel_cache import Entry
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn.kernels.lang.tiles import Tile
 
-MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool")
+MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -48,6 +48,11 @@ max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
 max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
 adaptive_max_pool_backward dy=T:1x2x1x1 x=T:1x2x183x181
 adaptive_max_pool x=T:2x16x7x7:last size=1
+avg_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 count_include_pad=false
+avg_pool_backward dy=T:1x2x9x16 x_shape=1,2,9,16 window=3 stride=1 padding=1
+adaptive_avg_pool x=T:2x5x7x7 size=1
+adaptive_avg_pool x=T:1x16x20x20:last size=1
+adaptive_avg_pool_backward dy=T:2x16x1x1 x_shape=2,16,3,3 out=T:2x16x3x3:last
 """
 # The largest windows need the most registers.
 _LARGEST = """

@@ -33,10 +33,13 @@ def _variants(line: str) -> Iterator[str]:
     yield from with_gradients(line)
     if line.startswith(("max", "adaptive_max")):
         yield from with_gradients(f"{line} return_indices=true")
+    elif "padding" in line:
+        yield from with_gradients(f"{line} count_include_pad=false")
 
 
 _REDUCTIONS = [
     "max",
+    "avg",
 ]
 
 
@@ -82,5 +85,11 @@ FAULTS = (
     PlantedFault("padding wins", "max_pool x=f32:3x5x13x20 window=3 stride=2 padding=1", _padding_as_zeros, "ulps off"),
     PlantedFault(
         "the last maximum wins", "max_pool_backward dy=f32:3x5x6x10 x=f32:3x5x12x20 window=2", _last_maximum, "ulps off"
+    ),
+    PlantedFault(
+        "padding is counted",
+        "avg_pool x=f32:3x5x13x20 window=3 padding=1 count_include_pad=false",
+        lambda scene: scene.right(count_include_pad=True),
+        "ulps off",
     ),
 )

@@ -12,6 +12,8 @@ _MAXIMUM = ("-Inf counts as the lowest finite value, and the gradient of NaN and
 
 
 def _mode(plain: PlainPooling) -> str:
+    if plain.problem.reduction == "avg":
+        return f"AVERAGE_COUNT_{'IN' if plain.problem.options.get('count_include_pad') else 'EX'}CLUDE_PADDING"
     return "MAX_DETERMINISTIC"
 
 

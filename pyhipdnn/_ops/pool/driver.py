@@ -11,6 +11,8 @@ from pyhipdnn._core.tensor import ITEMSIZES, Tensor
 _SHAPE = re.compile(r"(\d{1,10}(?:x\d{1,10}){3,4})(?:,(\w+))?", re.ASCII)
 _MODES: dict[str, tuple[str, dict[str, Any]]] = {
     "max": ("max_pool", {}),
+    "avg": ("avg_pool", {"count_include_pad": False}),
+    "avg_in": ("avg_pool", {}),
 }
 
 

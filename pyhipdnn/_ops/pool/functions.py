@@ -78,3 +78,59 @@ def adaptive_max_pool_backward(
 ) -> Array:
     """The gradient of `adaptive_max_pool`."""
     return dispatch(problem.AdaptiveMaxPoolBackward, (dy, x, indices), (channel_axis,), out, engine)
+
+
+def avg_pool(
+    x: Array,
+    /,
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    channel_axis: int = 1,
+    out: Array = None,
+    engine: str | None = None,
+) -> Array:
+    """The mean of each of `max_pool`'s windows. Padding counts as zeros, or with `count_include_pad=False` not at all.
+
+    What a window has beyond the padding, with `ceil_mode`, never counts.
+    """
+    options = (window, stride, padding, dilation, ceil_mode, count_include_pad, channel_axis)
+    return dispatch(problem.AvgPool, (x,), options, out, engine)
+
+
+def avg_pool_backward(
+    dy: Array,
+    /,
+    x_shape: Sequence[int],
+    window: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    channel_axis: int = 1,
+    out: Array = None,
+    engine: str | None = None,
+) -> Array:
+    """The gradient of `avg_pool` with respect to its input of shape `x_shape`."""
+    options = (x_shape, window, stride, padding, dilation, ceil_mode, count_include_pad, channel_axis)
+    return dispatch(problem.AvgPoolBackward, (dy,), options, out, engine)
+
+
+def adaptive_avg_pool(
+    x: Array, /, size: Size, *, channel_axis: int = 1, out: Array = None, engine: str | None = None
+) -> Array:
+    """The mean of each of `adaptive_max_pool`'s windows. `size=1` is global pooling."""
+    return dispatch(problem.AdaptiveAvgPool, (x,), (size, channel_axis), out, engine)
+
+
+def adaptive_avg_pool_backward(
+    dy: Array, /, x_shape: Sequence[int], *, channel_axis: int = 1, out: Array = None, engine: str | None = None
+) -> Array:
+    """The gradient of `adaptive_avg_pool` with respect to its input of shape `x_shape`."""
+    return dispatch(problem.AdaptiveAvgPoolBackward, (dy,), (x_shape, channel_axis), out, engine)

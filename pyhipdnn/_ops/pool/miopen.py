@@ -16,6 +16,8 @@ _MAXIMUM = ("NaN is lost, and -Inf counts as the lowest finite value",)
 
 
 def _mode(plain: PlainPooling) -> str:
+    if plain.problem.reduction == "avg":
+        return "AverageInclusive" if plain.problem.options.get("count_include_pad") else "Average"
     return "Max"
 
 

@@ -232,3 +232,66 @@ class AdaptiveMaxPoolBackward(MaximumBackward, _AdaptiveBackward):
 
     def forward(self, **operands: Any) -> Maximum:
         return AdaptiveMaxPool(x=self.x, size=[windows.number for windows in self.windows], **self.options, **operands)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class _Mean(Pooling):
+    reduction = "avg"
+    count_include_pad: bool = True
+
+    def _check(self) -> None:
+        super()._check()
+        self._set("count_include_pad", checks.flag("count_include_pad", self.count_include_pad))
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Average(_Mean):
+    INPUTS = ("x",)
+
+    x: Tensor
+
+    def _gradient(self, kind: type["AverageBackward"]) -> dict[str, Problem]:
+        return {"x": kind(dy=self.out, x_shape=self.x.shape, **self._options_of(kind))}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AverageBackward(_Mean):
+    is_backward = True
+    INPUTS = ("dy",)
+
+    dy: Tensor
+    x_shape: Shape
+
+    def _image_shape(self) -> Shape:
+        self._set("x_shape", checks.shape("x_shape", self.x_shape, self.dy.rank))
+        return self.x_shape
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AvgPool(Average, _Sliding):
+    operator = function = "avg_pool"
+    OPTIONS = (*_SLIDING, "count_include_pad", "channel_axis")
+
+    def gradients(self) -> dict[str, Problem]:
+        return self._gradient(AvgPoolBackward)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AvgPoolBackward(AverageBackward, _Sliding):
+    operator = function = "avg_pool_backward"
+    OPTIONS = ("x_shape", *AvgPool.OPTIONS)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AdaptiveAvgPool(Average, _Adaptive):
+    operator = function = "adaptive_avg_pool"
+    OPTIONS = ("size", "channel_axis")
+
+    def gradients(self) -> dict[str, Problem]:
+        return self._gradient(AdaptiveAvgPoolBackward)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class AdaptiveAvgPoolBackward(AverageBackward, _AdaptiveBackward):
+    operator = function = "adaptive_avg_pool_backward"
+    OPTIONS = ("x_shape", "channel_axis")

@@ -84,6 +84,9 @@ def _tiles(problem: Pooling, planes: Planes, share: Share, slides: list[SlidingW
 
 def _variant(problem: Pooling) -> bool:
     """The kernel's last option."""
+    if problem.reduction == "avg":  # whether some window counts fewer taps than the others
+        ranges = [(windows, *counted_range(problem, windows)) for windows in problem.windows]
+        return any(-w.before < low or w.extent + w.overhang > high for w, low, high in ranges)
     return "indices" in touched(problem)
 
 
