@@ -1,4 +1,4 @@
-"""Classify a photograph with pretrained ResNet-18. Every convolution, batch norm and ReLU runs through pyhipdnn.
+"""Classify a photograph with pretrained ResNet-18. All but its last layer runs through pyhipdnn.
 
 pip install ".[examples]"
 python examples/resnet18.py [--device cpu|gpu] [--image FILE] [--weights FOLDER]
@@ -25,8 +25,8 @@ Array = Any
 """NumPy's on the CPU, CuPy's on a GPU."""
 
 
-def resnet18(x: Array, weights: dict[str, Array], xp: Any) -> Array:
-    """The logits of a batch of images. `xp` is the module of the arrays."""
+def resnet18(x: Array, weights: dict[str, Array]) -> Array:
+    """The logits of a batch of images."""
 
     def layer(x: Array, conv: str, norm: str, stride: int = 1, **fused: Any) -> Array:
         w = weights[f"{conv}.weight"]
@@ -34,21 +34,14 @@ def resnet18(x: Array, weights: dict[str, Array], xp: Any) -> Array:
         statistics = (weights[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias"))
         return pyhipdnn.batch_norm(y, *statistics, **fused, out=y)
 
-    x = max_pool(layer(x, "conv1", "bn1", 2, activation="relu"), xp)
+    x = pyhipdnn.max_pool(layer(x, "conv1", "bn1", 2, activation="relu"), 3, stride=2, padding=1)
     for stage in (1, 2, 3, 4):
         for index in (0, 1):
             block, stride = f"layer{stage}.{index}", 2 if stage > 1 and index == 0 else 1
             shortcut = x if stride == 1 else layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
             x = layer(x, f"{block}.conv1", f"{block}.bn1", stride, activation="relu")
             x = layer(x, f"{block}.conv2", f"{block}.bn2", residual=shortcut, activation="relu")
-    return x.mean(axis=(2, 3)) @ weights["fc.weight"].T + weights["fc.bias"]
-
-
-def max_pool(x: Array, xp: Any) -> Array:
-    """3 by 3, with stride 2 and padding 1."""
-    height, width = x.shape[2:]
-    x = xp.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1)), constant_values=-np.inf)
-    return xp.stack([x[:, :, i : i + height : 2, j : j + width : 2] for i in range(3) for j in range(3)]).max(axis=0)
+    return pyhipdnn.adaptive_avg_pool(x, 1)[:, :, 0, 0] @ weights["fc.weight"].T + weights["fc.bias"]
 
 
 def find_file(folder: Path | None, repository: str, name: str) -> Path:
@@ -87,10 +80,10 @@ def load_image(path: Path | None) -> Array:
 def classify(image: Array, weights: dict[str, Array], device: str) -> Array:
     """The logits, from and to NumPy arrays."""
     if device == "cpu":
-        return resnet18(image, weights, np)
+        return resnet18(image, weights)
     import cupy
 
-    return resnet18(cupy.asarray(image), {name: cupy.asarray(array) for name, array in weights.items()}, cupy).get()
+    return resnet18(cupy.asarray(image), {name: cupy.asarray(array) for name, array in weights.items()}).get()
 
 
 def main(command_line: list[str] | None = None) -> None:
