@@ -86,6 +86,25 @@ def _against_copy(dtype: str, shapes: dict[str, list[str]], peers: tuple[str, ..
             yield _case(f"LRN within{note}", _lrn(x, size, "within"), within_peers, share(0.70, 0.50))
 
 
+_WINDOWS = ("window=3 stride=2 padding=1", "window=2", "window=3 stride=1 padding=1")
+
+
+def _pooling(dtype: str) -> Iterator[Case]:
+    """A maximum's gradient is timed with the indices, as PyTorch's is, and also working from x."""
+    odd_channels, peers = "96x131x55x55:last", ("vendor", "torch", "torch.compile")[: 2 if dtype == "bf16" else 3]
+    sliding = itertools.product((*_both("64x64x112x112", "192x96x55x55"), odd_channels), _WINDOWS)
+    whole = ((shape, "size=1") for shape in (*_both("256x2048x7x7", "64x256x56x56"), odd_channels))
+    for (shape, windows), name in itertools.product((*sliding, *whole), ("max", "avg")):
+        text = f"{'adaptive_' * (windows == 'size=1')}{name}_pool x={dtype}:{shape} {windows}"
+        note = ", odd rows" * (shape in ("192x96x55x55", odd_channels))
+        yield (forward := _case(f"pooling{note}", text, peers, 0.8 if "stride=1" in windows else 0.9))
+        kept = Problem.parse(f"{text} return_indices=true") if name == "max" else forward.work
+        gradient = kept.gradients()["x"].replace(out=kept.first)
+        yield Case(f"pooling backward{note}", gradient, ("ours", "copy", "torch"), 0.75)
+        if name == "max":
+            yield Case(f"pooling backward from x{note}", gradient.replace(indices=None), ("ours", "copy"), 0.75)
+
+
 def _both(*shapes: str) -> list[str]:
     return [shape + layout for shape in shapes for layout in LAYOUTS]
 
@@ -111,6 +130,7 @@ def gpu_cases() -> Iterator[Case]:
         yield from _against_copy(dtype, usual, ALL_PEERS)
         yield from _against_copy(dtype, unseen, (), ", other shapes")
         yield from _against_copy(dtype, tenfold, (), ", tenfold")
+        yield from _pooling(dtype)
         for x in _both(f"{dtype}:1x192x56x56"):
             for text in (_activation(x, "relu"), _batchnorm(x, _RELU), _lrn(x, 5)):
                 yield _case("batch 1", text, ALL_PEERS)
@@ -132,6 +152,9 @@ def cpu_cases() -> Iterator[Case]:
         for x in _both(f"{dtype}:8x192x56x56", f"{dtype}:16x96x55x55"):
             yield _case("CPU LRN", _lrn(x, 5), peers)
             yield _case("CPU batch norm", _batchnorm(x, _RELU), peers)
+        for x, name in itertools.product(_both(f"{dtype}:8x64x112x112"), ("max", "avg")):
+            yield _case("CPU pooling", f"{name}_pool x={x} {_WINDOWS[0]}", ("torch",))
+            yield _case("CPU pooling", f"adaptive_{name}_pool x={x} size=1", ("torch",))
         for formula in ("relu", "sigmoid", "tanh", "elu", "softplus", "silu", "gelu"):
             yield _case("CPU activation", _activation(f"{dtype}:8x192x56x56", formula), peers)
     for layout in ("first", "last"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+import pyhipdnn
 from pyhipdnn import Problem, reference
 from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices import Device
@@ -14,7 +15,7 @@ TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}
 """In the norm, and wide enough for peers that compute in 16 bits. `pyhipdnn verify` holds ours to the real bound."""
 SLACK = 1 << 20
 """Bytes around each array, so that a peer that reads a little too far gives a wrong result and no crash."""
-_BATCHED = ("x", "dy", "residual")
+_BATCHED = ("x", "dy", "residual", "indices")
 
 
 def random(tensor: Tensor, device: Device, scale: float = 1.0, positive: bool = False) -> Any:
@@ -45,10 +46,16 @@ def set_count(nbytes: int, device: Device) -> int:
 
 
 def inputs(problem: Problem, device: Device) -> list[Any]:
-    return [
-        tensor and random(tensor, device, math.prod(tensor.shape[1:]) ** -0.5 if name == "w" else 1, name == "var")
+    arrays = {
+        name: tensor
+        and random(tensor, device, math.prod(tensor.shape[1:]) ** -0.5 if name == "w" else 1, name == "var")
         for name, tensor in zip(problem.INPUTS, problem.inputs, strict=True)
-    ]
+        if name != "indices"
+    }
+    if getattr(problem, "indices", None):
+        forward = problem.forward(return_indices=True)
+        arrays["indices"] = forward.apply(getattr(pyhipdnn, forward.function), [arrays["x"]]).indices
+    return [arrays.get(name) for name in problem.INPUTS]
 
 
 def on_host(array: Any, device: Device) -> np.ndarray:
@@ -71,5 +78,9 @@ def check(problem: Problem, arrays: list[Any], result: Any, device: Device) -> N
         None if array is None else on_host(array[-1:] if name in _BATCHED else array, device)
         for name, array in zip(problem.INPUTS, arrays, strict=True)
     ]
+    if "x_shape" in problem.OPTIONS:
+        problem = problem.replace(
+            dy=Tensor.dense(problem.dy.dtype, last[0].shape), x_shape=(1, *problem.x_shape[1:]), out=None
+        )
     expected = problem.apply(getattr(reference, problem.function), last)
     require_close(on_host(result[-1:], device), expected, problem.out.dtype)

@@ -50,6 +50,7 @@ def _own_kernels(device: Device, batches: range, note: str) -> Iterator[Verdict]
         "relu": pyhipdnn.relu,
         "LRN": lambda x: pyhipdnn.local_response_norm(x, 5),
         "batch norm": lambda x: pyhipdnn.batch_norm(x, each, each, each, each, activation="relu"),
+        "max pool": lambda x: pyhipdnn.max_pool(x, 3, stride=2, padding=1),
         "depthwise conv": lambda x: pyhipdnn.conv(x, taps, padding=1, groups=8),
     }.items():
         first, warm = _first_and_warm(call, arrays, device)

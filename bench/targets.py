@@ -12,6 +12,7 @@ OURS = ("ours", "tuned")
 LEADS = {
     "LRN": (1.3, min),
     "LRN backward": (1.0, min),
+    "pooling": (1 / 1.05, min),
     "batch 1": (1 / 1.15, min),
     "depthwise": (1.5, statistics.geometric_mean),
     "convolution": (1 / 1.05, statistics.geometric_mean),
@@ -19,6 +20,7 @@ LEADS = {
     "CPU LRN": (20.0, min),
     "CPU batch norm": (1.0, min),
     "CPU activation": (1.0, min),
+    "CPU pooling": (1.0, min),
     "CPU convolution": (0.5, statistics.geometric_mean),
 }
 """The fastest peer's time over ours that a group should reach, and how its cases are summed up."""

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import data
 import numpy as np
 import torch
 from sides import Absent, Binder, Call
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from pyhipdnn import Problem
 from pyhipdnn._devices import Device
+from pyhipdnn._ops.pool.problem import Pooling
 
 torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False
@@ -54,17 +56,28 @@ def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
             x, w, None, options["stride"], [p[0] for p in options["padding"]], 1, options["groups"]
         )
 
+    def pool(x: Any) -> torch.Tensor:
+        if "window" not in options:
+            # For a global maximum, amax is many times faster than adaptive_max_pool2d.
+            return x.amax((2, 3), keepdim=True) if problem.reduction == "max" else functional.adaptive_avg_pool2d(x, 1)
+        function = getattr(functional, f"{problem.reduction}_pool2d")
+        return function(x, options["window"], options["stride"], [p[0] for p in options["padding"]])
+
+    if isinstance(problem, Pooling):
+        is_routed = problem.is_backward and problem.operator.startswith("adaptive_max")  # amax shares among ties
+        return functools.partial(functional.adaptive_max_pool2d, output_size=1) if is_routed else pool
     return {"batchnorm": batchnorm, "lrn": lrn, "conv": conv}.get(
         problem.operator.removesuffix("_backward")
     ) or activate
 
 
-def _bound(problem: Problem, function: Callable[..., torch.Tensor]) -> list[Binder]:
+def _bound(problem: Problem, function: Callable[..., torch.Tensor], device: Device) -> list[Binder]:
     def bind(arrays: list[Any]) -> Call:
         tensors = list(map(tensor, arrays))
         if not problem.operator.endswith("_backward"):
             return functools.partial(function, *tensors)
-        dy, x = tensors[0], tensors[1].requires_grad_()
+        dy, x = tensors[0], tensors[1] if len(tensors) > 1 else tensor(data.random(problem.out, device))
+        x.requires_grad_()
         y = function(x)  # only the backward pass is timed, and it keeps whatever the forward pass saved
         return lambda: torch.autograd.grad(y, x, dy, retain_graph=True)[0]
 
@@ -78,11 +91,11 @@ def eager(problem: Problem, device: Device) -> list[Binder]:
         torch.set_num_threads(device.traits.units)
         if problem.operator == "lrn" and problem.first.itemsize == 2:
             raise Absent
-    return _bound(problem, _forward(problem))
+    return _bound(problem, _forward(problem), device)
 
 
 def compiled(problem: Problem, device: Device) -> list[Binder]:
-    return _bound(problem, _compiled(problem))
+    return _bound(problem, _compiled(problem), device)
 
 
 @functools.cache

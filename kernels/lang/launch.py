@@ -122,18 +122,18 @@ def _dtype_names(scalars: tuple[Any, ...], index: str, flat: list[Any], integers
     """Nested as `scalars` are. It appends each scalar to `flat`, and each whole number to `integers`."""
     names: list[Any] = []
     for scalar in scalars:
-        if isinstance(scalar, tuple):
-            names.append(_dtype_names(scalar, index, flat, integers))
-            continue
-        flat.append(scalar)
         if isinstance(scalar, int):
             integers.append(scalar)
             names.append(index)
+        elif isinstance(scalar, tuple):
+            names.append(_dtype_names(scalar, index, flat, integers))
+            continue
         elif type(scalar) is Divisor:
             integers.append(scalar.value)
             names.append((index, index, index))
         else:
             names.append(_FLOAT_NAMES[type(scalar)])
+        flat.append(scalar)
     return tuple(names)
 
 

@@ -1,5 +1,6 @@
 """The part of an array that one work-item holds in registers, and the work-items that share a result."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -47,22 +48,34 @@ class Tile(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(axis.length for axis in self.axes)
+        return _shape(self.axes)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def widened(self, reaches: Sequence[tuple[int, int]]) -> "Tile":
-        pairs = zip(self.axes, reaches, strict=True)
-        return self._replace(axes=tuple(a._replace(before=a.before + r[0], after=a.after + r[1]) for a, r in pairs))
+        return _widened(self, tuple(reaches))
 
     def grid(self, shape: Sequence[int]) -> tuple[int, tuple[Any, ...]]:
         """The work-items that cover a C-ordered array of shape (outer, *axes), and the scalars for `locate`."""
-        outer, *extents = shape
-        counts = [axis.tiles_along(extent) for axis, extent in zip(self.axes, extents, strict=True)]
-        axes = tuple((Divisor(counts[i]), extent, math.prod(extents[i + 1 :])) for i, extent in enumerate(extents))
-        return outer * math.prod(counts), (math.prod(extents), axes)
+        items, stride, axes = shape[0], 1, []
+        for axis, extent in zip(self.axes[::-1], shape[:0:-1], strict=True):
+            axes.append((Divisor(count := axis.tiles_along(extent)), extent, stride))
+            items, stride = items * count, stride * extent
+        return items, (stride, tuple(axes[::-1]))
+
+
+# The first call on each new shape asks these of the same few tiles.
+@functools.lru_cache(1024)
+def _shape(axes: tuple[Axis, ...]) -> tuple[int, ...]:
+    return tuple(axis.length for axis in axes)
+
+
+@functools.lru_cache(1024)
+def _widened(tile: Tile, reaches: tuple[tuple[int, int], ...]) -> Tile:
+    pairs = zip(tile.axes, reaches, strict=True)
+    return tile._replace(axes=tuple(a._replace(before=a.before + r[0], after=a.after + r[1]) for a, r in pairs))
 
 
 class SlidingWindow(NamedTuple):

@@ -121,7 +121,13 @@ def table_at(path: str | os.PathLike[str] | None) -> Table:
 
 def further_table() -> Table | None:
     name = os.environ.get("PYHIPDNN_TABLE")
-    return table_at(name) if name else None
+    return _further_table(name, user_table()) if name else None
+
+
+@functools.lru_cache(16)
+def _further_table(name: str, users: UserTable) -> Table:
+    """The path is worked out once, for as long as the cache folder stays the same."""
+    return table_at(name)
 
 
 def layers(arch: str) -> list[list[Row]]:
@@ -129,8 +135,9 @@ def layers(arch: str) -> list[list[Row]]:
     found = [user_table().rows()]
     if further := further_table():
         try:
-            further.path.stat()
             found.append(further.rows())
+            if not found[-1]:
+                further.path.stat()  # a missing file has no rows either
         except OSError as error:
             warn_once(f"PYHIPDNN_TABLE is ignored: {error}")
     return [*found, _shipped(SHIPPED, arch)]

@@ -15,16 +15,18 @@ from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 _USUAL_RANK = 5
 _OPERATIONS = {"sigmoid": 5, "tanh": 14, "elu": 11, "softplus": 16, "silu": 12, "gelu": 16, "rectified_power": 14}
+_memory = functools.cache(Memory)
 
 
 def memory(tensor: Tensor | None, stand_in: Tensor) -> Memory:
     """An absent operand takes the dtype of `stand_in`, so that its presence alone makes no new kernel."""
-    return Memory(tensor.dtype, tensor.is_whole) if tensor else Memory(stand_in.dtype)
+    return _memory(tensor.dtype, tensor.is_whole) if tensor else _memory(stand_in.dtype)
 
 
 def known_memory(tensor: Tensor | None, stand_in: Tensor, traits: Traits) -> Memory:
     """On a GPU, an operand's presence is compiled in: as a run-time test it costs registers, and so speed."""
-    return memory(tensor, stand_in)._replace(given=tensor is not None if traits.is_gpu else None)
+    given = tensor is not None if traits.is_gpu else None
+    return _memory(tensor.dtype, tensor.is_whole, given) if tensor else _memory(stand_in.dtype, True, given)
 
 
 def offsets(tensor: Tensor | None, rank: int) -> tuple[int, ...]:
@@ -70,7 +72,7 @@ def share_dense_order(tensors: Iterable[Tensor | None], order: Sequence[int]) ->
 
 def widest_chunk(x: Tensor, tensors: Iterable[Tensor | None], *extents: int) -> int:
     """The most elements of x in one GPU access, if every run starts at a multiple of that along `extents`."""
-    limits = (tensor.alignment // tensor.itemsize for tensor in tensors if tensor and tensor.alignment < 16)
+    limits = [tensor.alignment // tensor.itemsize for tensor in tensors if tensor and tensor.alignment < 16]
     return math.gcd(16 // x.itemsize, *extents, *limits)
 
 

@@ -1,6 +1,7 @@
 """Turns a kernel launch into a candidate with an estimated time."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -62,6 +63,7 @@ def cheapest(rivals: list[Candidate]) -> Candidate:
     return dataclasses.replace(ranked[0], kernels=tuple(kernel for rival in ranked for kernel in rival.kernels))
 
 
+@functools.lru_cache(256)
 def tile_name(tile: Tile) -> str:
     """Such as "8x4", with "s" after a spread axis and "w2" where accesses are narrower than the lanes."""
     name = "x".join(f"{axis.elements}{'s' * (axis.gap > 1)}" for axis in tile.axes)

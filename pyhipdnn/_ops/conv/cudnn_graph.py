@@ -1,5 +1,6 @@
 """Convolution through cuDNN's graph API, which names each kernel configuration and says how exact it is."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -17,10 +18,10 @@ from pyhipdnn._ops.conv import estimates
 from pyhipdnn._ops.conv.cudnn_engines import EngineNotes
 from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 
-_MOST_FROM_A_LIST = 10
+_MOST_FROM_A_LIST, _FIRST_FEW = 10, 3
 _PER_RANK = 1.025
 """Keeps cuDNN's order among the estimates."""
-_MOST_VALUES = 64
+_MOST_VALUES, _USUAL_KNOBS = 64, 10
 _OPERATIONS = {
     "forward": ("FORWARD", "FORWARD", ("X", "W", "Y"), (0, 1, 2)),
     "data": ("BACKWARD_DATA", "BWD_DATA", ("DX", "W", "DY"), (2, 1, 0)),
@@ -160,12 +161,15 @@ class ConvolutionGraph:
                 names.add(method.name)
 
     def _listed(self, graph: GraphObject, mode: str) -> Iterator[Candidate]:
-        try:
+        usable = filter(None, map(self._candidate, self._configurations(graph, mode)))
+        return itertools.islice(usable, _MOST_FROM_A_LIST)
+
+    def _configurations(self, graph: GraphObject, mode: str) -> Iterator[GraphObject]:
+        """A call needs only the first usable one, and the whole list costs milliseconds."""
+        with contextlib.suppress(VendorError):
             heuristic = self._node("ENGINEHEUR", OPERATION_GRAPH=graph, MODE=CONSTANTS[mode])
-            configurations = heuristic.nodes("RESULTS", "ENGINECFG")
-        except VendorError:
-            return
-        yield from itertools.islice(filter(None, map(self._candidate, configurations)), _MOST_FROM_A_LIST)
+            yield from (first := heuristic.nodes("RESULTS", "ENGINECFG", _FIRST_FEW))
+            yield from heuristic.nodes("RESULTS", "ENGINECFG")[len(first) :]
 
     def _candidate(self, configuration: GraphObject) -> Candidate | None:
         """The cheap questions come first, since most configurations are declined."""
@@ -178,7 +182,9 @@ class ConvolutionGraph:
             notes.fields()
             size = configuration.value("WORKSPACE_SIZE")
             fields = notes.fields(size)
-            knobs = configuration.nodes("KNOB_CHOICES", "KNOB_CHOICE", _MOST_VALUES)
+            knobs = configuration.nodes("KNOB_CHOICES", "KNOB_CHOICE", _USUAL_KNOBS)
+            if len(knobs) == _USUAL_KNOBS:
+                knobs = configuration.nodes("KNOB_CHOICES", "KNOB_CHOICE", _MOST_VALUES)
             settings = sorted((knob.value("KNOB_TYPE"), knob.value("KNOB_VALUE")) for knob in knobs)
         except Declined:
             return None

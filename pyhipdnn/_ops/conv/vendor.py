@@ -26,27 +26,16 @@ class InOneLayout:
 
     def __init__(self, vendor: Vendor, problem: Convolution, name: str) -> None:
         self.vendor, self.problem, self.name = vendor, problem, name
-        self.calls = problem.part(vendor.name)
-        last = name == "last"
-        padding, self.margins = _split_padding(problem)
-        extents = (n + sum(margin) for n, margin in zip(problem.image.shape[2:], self.margins, strict=True))
-        shapes = ((*problem.image.shape[:2], *extents), problem.filters.shape, problem.response.shape)
-        dtype, rank = problem.first.dtype, problem.first.rank
-        tensors = [Tensor.dense(dtype, shape, channels_last(rank) if last else None) for shape in shapes]
-        self.wanted = dict(zip(problem.ROLES, tensors, strict=True))
-        unit = (1,) * (rank == 3)  # one spatial axis becomes two
-        image, filters, response = (Packed(dtype, (*shape[:2], *unit, *shape[2:]), last) for shape in shapes)
-        for packed in (image, filters, response):
+        self.calls, self.geometry = problem.part(vendor.name), _plain_form(problem, name == "last")
+        tensors = self.geometry.image, self.geometry.filters, self.geometry.response
+        for packed in tensors:
             vendor.require_int32(packed.shape, packed.steps)
-        self.geometry = PlainConvolution(
-            *(problem.direction, image, filters, response),
-            padding=(0,) * len(unit) + padding,
-            stride=unit + problem.stride,
-            dilation=unit + problem.dilation,
-            groups=problem.groups,
-            deterministic=problem.deterministic,
-            allow_tf32=problem.allow_tf32,
-        )
+        self.margins, rank = _split_padding(problem)[1], problem.first.rank
+        order = channels_last(rank) if name == "last" else None
+        self.wanted = {
+            role: Tensor.dense(packed.dtype, (*packed.shape[:2], *packed.shape[2 - rank :]), order)
+            for role, packed in zip(problem.ROLES, tensors, strict=True)
+        }
 
     @property
     def copied_bytes(self) -> int:
@@ -118,6 +107,8 @@ class InOneLayout:
 
 def _split_padding(problem: Convolution) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
     """For each axis, the equal padding that the library adds, and the zeros before and after that are left to us."""
+    if all(before == after for before, after in problem.padding):
+        return tuple([before for before, _ in problem.padding]), [(0, 0)] * len(problem.padding)
     equal, margins = [], []
     for axis, (before, after) in enumerate(problem.padding):
         reach = problem.dilation[axis] * (problem.filters.shape[axis + 2] - 1) + 1
@@ -127,6 +118,23 @@ def _split_padding(problem: Convolution) -> tuple[tuple[int, ...], list[tuple[in
         equal.append(min(before, after))
         margins.append((before - equal[-1], after - equal[-1]))
     return tuple(equal), margins
+
+
+def _plain_form(problem: Convolution, is_last: bool) -> PlainConvolution:
+    (padding, margins), image = _split_padding(problem), problem.image
+    extents = [n + before + after for n, (before, after) in zip(image.shape[2:], margins, strict=True)]
+    unit = (1,) * (image.rank == 3)  # one spatial axis becomes two
+    shapes = ((*image.shape[:2], *extents), problem.filters.shape, problem.response.shape)
+    large, filters, response = [Packed(image.dtype, (*shape[:2], *unit, *shape[2:]), is_last) for shape in shapes]
+    return PlainConvolution(
+        *(problem.direction, large, filters, response),
+        padding=(0,) * len(unit) + padding,
+        stride=unit + problem.stride,
+        dilation=unit + problem.dilation,
+        groups=problem.groups,
+        deterministic=problem.deterministic,
+        allow_tf32=problem.allow_tf32,
+    )
 
 
 def layouts(vendor: Vendor, problem: Convolution) -> list[InOneLayout]:
@@ -170,8 +178,8 @@ def _likeliest_layout(problem: Convolution) -> str:
 
 def expected_seconds(vendor: Vendor, problem: Convolution) -> float:
     """Of the library's best method, without asking the library."""
-    layout = InOneLayout(vendor, problem, "last" if problem.first.order[-1] == 1 else "first")
-    return float(layout.calls.expected_seconds(layout.geometry, vendor.device.traits))
+    geometry = _plain_form(problem, problem.first.order[-1] == 1)
+    return float(problem.part(vendor.name).expected_seconds(geometry, vendor.device.traits))
 
 
 def search(vendor: Vendor, problem: Convolution) -> None:

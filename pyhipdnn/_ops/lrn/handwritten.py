@@ -1,7 +1,10 @@
 """Candidates for LRN."""
 
+import functools
 import math
 from typing import Any
+
+import numpy as np
 
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
@@ -50,12 +53,17 @@ def _staged(problem: LRNProblem, device: Device) -> list[Candidate]:
 
 
 def _parameters(problem: LRNProblem) -> tuple[Any, ...]:
-    alpha = float(arguments.reals(problem.x, problem.alpha)[0])
-    return arguments.reals(problem.x, alpha / problem.divisor, problem.beta, problem.k)
+    return _rounded(problem.x.compute_dtype, problem.alpha, problem.divisor, problem.beta, problem.k)
+
+
+@functools.lru_cache(256)
+def _rounded(dtype: str, alpha: float, divisor: int, beta: float, k: float) -> tuple[Any, ...]:
+    return tuple(np.array([float(np.array(alpha, dtype)) / divisor, beta, k], dtype))
 
 
 def _pointers(problem: LRNProblem) -> tuple[Memory, ...]:
-    return tuple(arguments.memory(tensor, Tensor.dense(problem.x.compute_dtype, ())) for tensor in problem.operands)
+    scale = Tensor.dense(problem.x.compute_dtype, ())
+    return tuple([arguments.memory(tensor, scale) for tensor in problem.operands])
 
 
 def _shared_options(problem: LRNProblem) -> tuple[bool, bool]:

@@ -1,5 +1,6 @@
 """The tiles in which LRN goes through dense arrays. The GPU's won sweeps on small or on large arrays."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -32,12 +33,10 @@ def dense_view(problem: LRNProblem) -> DenseView | None:
     if not arguments.share_dense_order(problem.operands, order):
         return None
     places = sorted(order.index(axis) for axis in problem.window_axes)
-    outer, between, inner = (
-        math.prod(shape[axis] for axis in part)
-        for part in (order[: places[0]], order[places[0] + 1 : places[-1]], order[places[-1] + 1 :])
-    )
-    window = [shape[order[place]] for place in places]
-    if between > 1:
+    extents = [shape[axis] for axis in order]
+    outer, inner = math.prod(extents[: places[0]]), math.prod(extents[places[-1] + 1 :])
+    window = [extents[place] for place in places]
+    if math.prod(extents[places[0] + 1 : places[-1]]) > 1:
         return None
     if inner > 1:
         name = "planes" if problem.mode == "across" else "pixels"
@@ -106,6 +105,7 @@ def holds_every_channel(problem: LRNProblem, tile: Tile, layout: DenseView) -> b
     return problem.mode == "across" and channels == tile.shape[layout.name == "lines"] <= _FEW_CHANNELS
 
 
+@functools.cache
 def _tile(chunk: int, *counts: int) -> Tile:
     return Tile(tuple(map(Axis, counts)), math.gcd(chunk, counts[-1]))
 
