@@ -134,18 +134,14 @@ def test_the_nearest_rows_calibrate_the_estimates(world):
     assert runs(world, 90_000) == "vendor:gemm"
 
 
-def test_the_bench_holds_each_shape_out(world, tmp_path, capsys):
+def test_the_bench_compares_each_default_with_the_fastest(tmp_path, capsys):
     report = runpy.run_path(str(Path(__file__).parents[2] / "bench" / "cost_model.py"))["report"]
-
-    table = Table(tmp_path / "table")
-    table.keep([row_of(f"1x{channels}") for channels in (96, 104, 112)])
-    assert report([table.path])
-    calibrated, bare = capsys.readouterr().out.split("bare estimates")
-    assert "mean regret 1.000, target 1.12: met" in calibrated
-    assert "mean regret 1.500, target 1.12: missed" in bare
-    table.keep([won_by("numba:narrow", "1x120")])
-    assert not report([table.path])
-    assert "4.00x  v1 activation x=f32:1x120" in capsys.readouterr().out
+    table, measurements = Table(tmp_path / "table"), {"a:quick": Measurement(us=2, estimate_us=1)}
+    measurements["a:slow"] = Measurement(us=8, estimate_us=1)
+    for default, verdict in (("a:quick", "1.000, target 1.12: met"), ("a:slow", "2.000, target 1.12: missed")):
+        table.keep([msgspec.structs.replace(ROWS[0], default=default, measurements=measurements)])
+        assert report([table.path]) == (default == "a:quick")
+        assert verdict in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

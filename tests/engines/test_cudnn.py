@@ -21,6 +21,7 @@ from pyhipdnn._engines.vendor import CuDNN, cudnn_api
 from pyhipdnn._engines.vendor.base import Packed
 from pyhipdnn._ops.conv.cudnn_engines import EngineNotes
 from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
+from pyhipdnn._planning.choice import choose
 
 STEM = "conv x=f16:64x3x224x224:last w=f16:64x3x7x7:last stride=2 padding=3"
 CUDNN_ONLY = [
@@ -159,7 +160,7 @@ def test_a_residual_block_layer_is_one_fused_call_by_default(gpu, cudnn):
     problem = Problem.parse(
         "conv x=f16:64x64x56x56:last w=f16:256x64x1x1:last bias=f16:256 residual=f16:64x256x56x56:last activation=relu"
     )
-    best = min((c for c in cudnn.candidates(problem, gpu) if not c.departures), key=lambda c: c.estimate)
+    best = choose(problem, gpu).cost.candidate
     assert best.name.startswith("last-fused-")
     assert not best.kernels
 

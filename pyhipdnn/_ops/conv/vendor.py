@@ -7,6 +7,7 @@ first, and run nothing.
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 from pyhipdnn._core.errors import Declined
@@ -170,10 +171,15 @@ def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Cand
 
 def _likeliest_layout(problem: Convolution) -> str:
     """Matrix units want channels-last, and our copies into it are quicker than the library's own."""
-    x = max(problem.image, problem.response, key=lambda tensor: tensor.size)
-    is_last = x.order[-1] == 1 and x.rank > 2
-    uses_matrix_units = x.itemsize == 2 or problem.allow_tf32
-    return "last" if is_last or (uses_matrix_units and max(problem.filters.shape[2:]) > 1) else "first"
+    x, (_, channels, *window) = max(problem.image, problem.response, key=lambda t: t.size), problem.filters.shape
+    if x.order[-1] == 1:
+        return "last"
+    uses_matrix_units = (x.itemsize == 2 or problem.allow_tf32) and channels > 1
+    # Aligned planes under a 1x1 filter are matrices as they lie.
+    is_product = (
+        max(*window, *problem.stride) == 1 and problem.direction != "weight" and math.prod(x.shape[2:]) % 8 == 0
+    )
+    return "last" if uses_matrix_units and not is_product else "first"
 
 
 def expected_seconds(vendor: Vendor, problem: Convolution) -> float:
