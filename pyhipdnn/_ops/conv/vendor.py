@@ -31,6 +31,7 @@ class InOneLayout:
         tensors = self.geometry.image, self.geometry.filters, self.geometry.response
         for packed in tensors:
             vendor.require_int32(packed.shape, packed.steps)
+        vendor.require_small_steps(self.geometry.image, self.geometry.padding, self.geometry.stride)
         self.margins, rank = _split_padding(problem)[1], problem.first.rank
         order = channels_last(rank) if name == "last" else None
         self.wanted = {

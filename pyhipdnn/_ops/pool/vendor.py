@@ -40,6 +40,7 @@ def _build(problem: Pooling, is_last: bool, stage: Stage) -> Candidate:
         Packed(dtype, (*outer, *(w.number for w in windows)), is_last),
         windows,
     )
+    stage.vendor.require_small_steps(plain.packed_image, [w.before for w in windows], [w.advance for w in windows])
     result = stage.output(plain.image if problem.is_backward else plain.pooled)
     problem.part(stage.vendor.name).steps(stage, plain, result)
     stage.deliver(result)
