@@ -100,12 +100,31 @@ def wide_resnet() -> Iterator[Layer]:
     yield from (Layer(160, 32, 160, 3), Layer(160, 32, 320, 3, 2), Layer(320, 16, 320, 3), Layer(640, 8, 640, 3))
 
 
+def vgg16() -> Iterator[Layer]:
+    yield from (Layer(64, 112, 128, 3), Layer(256, 56, 256, 3), Layer(512, 28, 512, 3), Layer(512, 14, 512, 3))
+
+
+def mnasnet() -> Iterator[Layer]:
+    for narrow, wide, side, taps, stride in ((16, 48, 112, 3, 2), (40, 240, 28, 5, 2), (96, 576, 14, 3, 1)):
+        yield from (Layer(narrow, side, wide, 1), Layer(wide, side, wide, taps, stride, wide))
+
+
+def googlenet() -> Iterator[Layer]:
+    yield from (Layer(192, 28, 96, 1), Layer(96, 28, 128, 3), Layer(16, 28, 32, 5), Layer(528, 14, 160, 1))
+    yield Layer(192, 7, 384, 3)
+
+
+def hrnet() -> Iterator[Layer]:
+    yield from (Layer(18, 56, 18, 3), Layer(18, 56, 36, 3, 2), Layer(72, 14, 72, 3), Layer(144, 7, 36, 1))
+
+
 NETWORKS = {
     "validation": (
         *(resnet18, resnext50, densenet121, efficientnet_b0, convnext_tiny),
         *(unet, inception_v3, yolov5s, squeezenet, mobilenet_v3),
+        *(darknet53, xception, regnet_y, wide_resnet),
     ),
-    "unseen": (darknet53, xception, regnet_y, wide_resnet),
+    "unseen": (vgg16, mnasnet, googlenet, hrnet),
 }
 """The validation ones serve to choose the model's constants. Nothing was fitted to, or chosen by, the unseen ones.
 Whoever does that must replace them."""

@@ -111,7 +111,7 @@ def whole_planes(shape: Tile, group: Group, is_last: bool, is_skewed: bool, _: b
 
 
 def whole_planes_backward(shape: Tile, is_last: bool) -> Any:
-    of_planes, spread, _, write = plane_writer(shape, is_last)
+    of_planes, spread, _, _, write = plane_writer(shape, is_last)
 
     def body(item: int, dy: Pointer, dx: Pointer, grid: Scalars, scale: float) -> None:
         write(dx, item, grid, spread(of_planes(dy, item, grid) * scale, item, grid))

@@ -40,8 +40,8 @@ def _is_best(values: Pack, best: Pack) -> Pack:
 
 
 @inlined
-def _narrowed(indices: Pack) -> Pack:
-    return where((indices >= 0) & (indices < _NOWHERE), converted(indices, _INT32), -1)
+def _narrowed(offsets: Pack) -> Pack:
+    return where((offsets >= 0) & (offsets < _NOWHERE), converted(offsets, _INT32), -1)
 
 
 def _maxima_with_positions(image: Tile, slides: Slides) -> Any:
@@ -92,12 +92,13 @@ def backward(image: Tile, pooled: Tile, slides: Slides, has_indices: bool) -> An
 
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
         in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
-        gradients = load(read, dy, in_pooled)
+        gradients, width = load(read, dy, in_pooled), grid[1][1]
+        corner = in_image[1][0][0] * width + in_image[1][1][0]
         if has_indices:
-            winners = _narrowed(load(read, indices, in_pooled))
+            winners = _narrowed(load(read, indices, in_pooled) - corner)
         else:
-            winners = find(load(wide, x, in_image), in_image)[1]
-        own = (integers(rows) + in_image[1][0][0]) * grid[1][1] + (integers(columns) + in_image[1][1][0])
+            winners = find(load(wide, x, in_image), in_image)[1] - corner
+        own = integers(rows) * width + integers(columns)
         has_won = windows(taken(winners, labelled_starts), taps) == own
         # A compiler drops the addition of -0, and so all work for the taps that no window has here.
         store(written, dx, in_image, layer_sum(where(has_won, windows(taken(gradients, starts), taps), -0.0)) + 0.0)
@@ -170,11 +171,11 @@ def best_parts(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_in
 
 
 def whole_planes_backward(shape: Tile, is_last: bool) -> Any:
-    of_planes, spread, positions, write = plane_writer(shape, is_last)
+    of_planes, spread, starts, offsets, write = plane_writer(shape, is_last)
 
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
         gradients, winners = of_planes(dy, item, grid), of_planes(indices, item, grid)
-        has_won = spread(_narrowed(winners), item, grid) == positions(item, grid)
+        has_won = spread(_narrowed(winners + starts(item, grid)), item, grid) == integers(offsets)
         write(dx, item, grid, where(has_won, spread(gradients, item, grid), 0.0))
 
     return body

@@ -131,8 +131,10 @@ class PlaneWriter(NamedTuple):
     """`(pooled, item, grid)` gives the values of the planes that the work-item's tile lies in."""
     spread: Any
     """`(values, item, grid)` gives each element of the tile its own plane's."""
-    positions: Any
-    """`(item, grid)` gives each element's position in its plane."""
+    starts: Any
+    """`(item, grid)` gives the offset at which each of those planes starts."""
+    offsets: Static
+    """Of the tile's elements, in positions from its first."""
     write: Any
     """`(image, item, grid, pack)` stores the tile."""
 
@@ -155,8 +157,8 @@ def _writer_of_pixels(shape: Tile) -> PlaneWriter:
         return values
 
     @inlined
-    def positions(item: int, grid: Scalars) -> Pack:
-        return integers(offsets) + unravel(item, grid[0])[1] * rows
+    def starts(item: int, grid: Scalars) -> Any:
+        return -unravel(item, grid[0])[1] * rows
 
     @inlined
     def write(image: Pointer, item: int, grid: Scalars, pack: Pack) -> None:
@@ -164,13 +166,14 @@ def _writer_of_pixels(shape: Tile) -> PlaneWriter:
         place = (outer * plane * channels, ((band * rows, plane, channels), (column * lanes, channels)))
         store(tile, image, place, pack + filled(tile, image, -0.0))
 
-    return PlaneWriter(of_planes, spread, positions, write)
+    return PlaneWriter(of_planes, spread, starts, offsets, write)
 
 
 def _writer_of_runs(shape: Tile) -> PlaneWriter:
     """A run of lanes is no longer than a plane, and so lies in at most two."""
     lanes, tile, pair = shape.size, Static(shape), Static(Tile((Axis(2, may_start_outside=True),)))
-    offsets, own, following = along(1, shape, range(lanes)), Static([(0, 1)]), Static([(1, 0)])
+    offsets, numbers = along(1, shape, range(lanes)), Static([0, 1])
+    own, following = Static([(0, 1)]), Static([(1, 0)])
 
     @inlined
     def of_planes(pooled: Pointer, item: int, grid: Scalars) -> Pack:
@@ -182,15 +185,14 @@ def _writer_of_runs(shape: Tile) -> PlaneWriter:
         return where(is_own, crop(values, own), crop(values, following))
 
     @inlined
-    def positions(item: int, grid: Scalars) -> Pack:
-        unwrapped = integers(offsets) + unravel(item * lanes, grid[0])[1]
-        return where(unwrapped < grid[1], unwrapped, unwrapped - grid[1])
+    def starts(item: int, grid: Scalars) -> Pack:
+        return integers(numbers) * grid[1] - unravel(item * lanes, grid[0])[1]
 
     @inlined
     def write(image: Pointer, item: int, grid: Scalars, pack: Pack) -> None:
         store_flat(tile, image, (item * lanes, 0, grid[1] * grid[2]), pack)
 
-    return PlaneWriter(of_planes, spread, positions, write)
+    return PlaneWriter(of_planes, spread, starts, offsets, write)
 
 
 # The looping kernels get each of three spatial axes as

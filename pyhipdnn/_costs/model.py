@@ -33,11 +33,12 @@ class Model:
             examples = self._examples.setdefault(Neighbourhood.of(row.operator, row), [])
             if len(examples) < MOST_EXAMPLES:
                 examples.append(row)
+        self._operators = {neighbourhood.operator for neighbourhood in self._examples}
 
     def factors(self, problem: Problem, candidates: Sequence[str]) -> list[float]:
         """What to multiply each candidate's estimate by: 1 where no similar problem was measured."""
-        here = Neighbourhood.of(problem.operator, problem.features())
-        if here not in self._examples:
+        here = problem.operator in self._operators and Neighbourhood.of(problem.operator, problem.features())
+        if not here or here not in self._examples:
             return [1.0] * len(candidates)
         known = self._factors.get(here) or self._factors.setdefault(here, _mean_ratios(self._examples[here]))
         return [known.get(name) or known.get(engine_of(name), 1.0) for name in candidates]

@@ -66,9 +66,9 @@ class InOneLayout:
         return found
 
     def first_of(self, *, fused: bool, name: str = "") -> Iterator[Candidate]:
-        """The method of this name, or else those that are safe to run unmeasured. Each is asked for only when read."""
+        """The method of this name, or else those that keep our promises. Each is asked for only when read."""
         for method in self._fused_methods() if fused else self.calls.methods(self.vendor, self.geometry):
-            if method.name == name if name else not (method.departures or method.transforms):
+            if method.name == name if name else not method.departures:
                 yield (self._fused if fused else self._plain)(method, Stage(self.vendor, self.problem))
 
     def helper_kernels(self) -> tuple[Kernel, ...]:
@@ -166,7 +166,9 @@ def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Cand
         found = InOneLayout(vendor, problem, layout).first_of(fused=fused, name=name)
     else:
         likeliest = InOneLayout(vendor, problem, _likeliest_layout(problem))
-        found = itertools.chain(likeliest.first_of(fused=True), likeliest.first_of(fused=False))
+        # Fused kernels on matrix units take only channels-last, so the library would transpose for them.
+        fuses = likeliest.name == "last" or problem.first.itemsize > 2
+        found = itertools.chain(likeliest.first_of(fused=True) if fuses else (), likeliest.first_of(fused=False))
     return list(itertools.islice(found, 1))
 
 

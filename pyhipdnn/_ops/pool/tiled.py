@@ -43,8 +43,11 @@ def _share(problem: Pooling, planes: Planes, traits: Traits) -> Share:
         lanes = _chunk(problem, planes.inner)
         half = min(lanes, 8 // problem.first.itemsize)
         if has_stride_1:
-            is_light = lanes == 8 and not (has_indices or searches)
-            return Share(2, 2, lanes) if is_light else Share(4, 4 if problem.first.itemsize == 2 else 2, min(half, 2))
+            if lanes == 8 and not (has_indices or searches):
+                return Share(2, 2, lanes)
+            if problem.first.itemsize == 2:
+                return Share(4, 4, min(half, 2))
+            return Share(2 if has_indices and problem.is_backward and half > 1 else 4, 2, half)
         if problem.is_backward:
             return Share(2, 2, half) if searches else Share(1, 1 if lanes > 1 else 2, half)
         return Share(2 if lanes > 1 else 4, 1, half if has_indices else lanes)
