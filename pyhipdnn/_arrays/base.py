@@ -73,6 +73,10 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype.name if dtype.isnative else f"byte-swapped {dtype.name}")
 
 
+described = functools.lru_cache(1024)(Tensor)
+"""A new shape of x usually comes with the same weights as before."""
+
+
 def alignment(address: int) -> int:
     return (address | 16) & -(address | 16)
 

@@ -7,7 +7,7 @@ import cupy
 from cupy.cuda import alloc, get_current_stream
 from cupy.cuda.runtime import getDevice
 
-from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, dtype_name, is_capturing
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, described, dtype_name, is_capturing
 from pyhipdnn._core import checks
 from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, dense_steps, numpy_dtype
 from pyhipdnn._devices import Device, Stream, gpu
@@ -20,7 +20,7 @@ class CuPyArrays(ArrayLibrary):
         return address, (array.shape, array.strides, array.dtype, address & 15, data.device_id, "cupy")
 
     def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
-        return Tensor(
+        return described(
             checks.dtype(name, dtype_name(array.dtype), dtypes), array.shape, array.strides, alignment(array.data.ptr)
         )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, dtype_name, host_alignment
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, described, dtype_name, host_alignment
 from pyhipdnn._core import checks
 from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, numpy_dtype
 from pyhipdnn._devices import Device, Stream, cpu
@@ -20,7 +20,7 @@ class NumPyArrays(ArrayLibrary):
 
     def tensor(self, name: str, array: Any, dtypes: Sequence[str] = FLOAT_DTYPES) -> Tensor:
         dtype = checks.dtype(name, dtype_name(array.dtype), dtypes)
-        return Tensor(dtype, array.shape, array.strides, host_alignment(array.flags.aligned))
+        return described(dtype, array.shape, array.strides, host_alignment(array.flags.aligned))
 
     def device(self, array: Any) -> Device:
         return cpu()

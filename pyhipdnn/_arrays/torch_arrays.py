@@ -10,7 +10,7 @@ from torch._C import _is_tracing
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
-from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, host_alignment
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, described, host_alignment
 from pyhipdnn._core import checks
 from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, dense_steps
 from pyhipdnn._devices import Device, Stream, cpu, gpu
@@ -55,7 +55,7 @@ class TorchArrays(ArrayLibrary):
         dtype = checks.dtype(name, str(array.dtype).removeprefix("torch."), dtypes)
         address, itemsize = array.data_ptr(), array.element_size()
         aligned_to = alignment(address) if array.is_cuda else host_alignment(address % itemsize == 0)
-        return Tensor(dtype, tuple(array.shape), tuple(step * itemsize for step in array.stride()), aligned_to)
+        return described(dtype, tuple(array.shape), tuple(step * itemsize for step in array.stride()), aligned_to)
 
     def device(self, array: Any) -> Device:
         return gpu(array.device.index) if array.is_cuda else cpu()

@@ -38,7 +38,7 @@ def offsets(tensor: Tensor | None, rank: int) -> tuple[int, ...]:
 
 def channel_step(parameter: Tensor | None) -> int:
     """The distance between a per-channel parameter's values; only that one axis has a stride."""
-    return sum(offsets(parameter, 1))
+    return sum(parameter.strides) // (parameter.itemsize if parameter.is_whole else 1) if parameter else 0
 
 
 def reals(x: Tensor, *numbers: float) -> tuple[np.floating[Any], ...]:

@@ -92,7 +92,7 @@ class Prepared:
         self._allocators = [library.allocator(tensor, self._device) for tensor in problem.outputs[given:] if tensor]
         self._absent = [0] * problem.outputs.count(None)
         self._workspace_bytes = 0 if workspace is None else _workspace_buffer(workspace, self._device)[1]
-        given_operands = enumerate(problem.operands[: len(problem.INPUTS) + given])
+        given_operands = enumerate(() if workspace is None else problem.operands[: len(problem.INPUTS) + given])
         self._spans = [(index, *tensor.span) for index, tensor in given_operands if tensor and tensor.size]
         arrays = (*request.inputs, *request.outputs, workspace)
         libraries = {find_library("an array", array) for array in arrays if array is not None}

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pyhipdnn._core.tensor import Tensor
@@ -30,7 +30,7 @@ class Channels(NamedTuple):
 def specialised(problem: BatchNorm | Add, device: Device) -> list[Candidate]:
     if not arguments.share_dense_order((problem.x, problem.residual, problem.out), problem.out.order):
         return []
-    found = [dense(problem, device, tile) for tile in _tiles(problem, device)]
+    found = list(_dense(problem, device))
     found += [] if device.traits.is_gpu else _loops(problem, device)
     return [_on_own_operands(problem, candidate) for candidate in found]
 
@@ -46,7 +46,7 @@ def _loops(problem: BatchNorm | Add, device: Device) -> list[Candidate]:
         return [planes(problem, device, Tile((Axis(lanes),), ragged=True))]
     run = Axis(16 if count % 32 else 32)
     # Wider dtypes are bound by memory, which prefers the dense kernel's streams.
-    if problem.x.itemsize == 2 and _channels_in_pack(problem, Tile((Axis(), run)), False) == "consecutive":
+    if problem.x.itemsize == 2 and _channels_in_pack(problem, run.elements, False) == "consecutive":
         return [columns(problem, device, Tile((run,), ragged=True))]
     return []
 
@@ -72,7 +72,7 @@ def _channels(problem: BatchNorm | Add) -> Channels:
     x, order, axis = problem.x, problem.out.order, _channel_axis(problem)
     if axis is None or x.shape[axis] == 1:
         return Channels(1, 1)
-    return Channels(x.shape[axis], math.prod(x.shape[inner] for inner in order[order.index(axis) + 1 :]))
+    return Channels(x.shape[axis], math.prod([x.shape[inner] for inner in order[order.index(axis) + 1 :]]))
 
 
 def _pointers(problem: BatchNorm | Add, memory: Callable[[Tensor | None, Tensor], Memory]) -> tuple[Memory, ...]:
@@ -80,7 +80,7 @@ def _pointers(problem: BatchNorm | Add, memory: Callable[[Tensor | None, Tensor]
     stand_in = next((p for p in parameters if p), Tensor.dense(x.compute_dtype, ()))
     return (
         memory(x, x),
-        *(memory(p, stand_in) for p in parameters),
+        *[memory(p, stand_in) for p in parameters],
         memory(problem.residual, x),
         memory(problem.out, x),
     )
@@ -90,8 +90,8 @@ def _epsilon(problem: BatchNorm | Add) -> object:
     return arguments.reals(problem.x, problem.eps if isinstance(problem, BatchNorm) and problem.var else 0.0)[0]
 
 
-def _channels_in_pack(problem: BatchNorm | Add, tile: Tile, is_gpu: bool) -> str:
-    (count, plane), lanes = _channels(problem), tile.shape[1]
+def _channels_in_pack(problem: BatchNorm | Add, lanes: int, is_gpu: bool) -> str:
+    count, plane = _channels(problem)
     if count == 1 or plane % lanes == 0:
         return "one" if is_gpu else "two"  # on a CPU the difference is not worth a compile
     if plane >= lanes:
@@ -104,7 +104,7 @@ def _tiles(problem: BatchNorm | Add, device: Device) -> list[Tile]:
     x = problem.x
     if not device.traits.is_gpu:
         lanes = arguments.cpu_lanes(x, device.traits)
-        sharing = _channels_in_pack(problem, Tile((Axis(), Axis(2 * lanes))), False)
+        sharing = _channels_in_pack(problem, 2 * lanes, False)
         rows, vectors = {"two": (2, 2), "consecutive": (4, 2), "any": (8, 1)}[sharing]
         return [Tile((Axis(rows), Axis(vectors * lanes)), ragged=True)]
     chunk = arguments.widest_chunk(x, (x, problem.residual, problem.out))
@@ -117,27 +117,28 @@ def _tiles(problem: BatchNorm | Add, device: Device) -> list[Tile]:
         # Parameters for each lane need more rows to pay for them.
         "consecutive": [(chunk // 2, chunk), (4, narrower)],
         "any": [(chunk // 2, chunk), (max(chunk, 4), narrower)],
-    }[_channels_in_pack(problem, Tile((Axis(), Axis(chunk))), True)]
+    }[_channels_in_pack(problem, chunk, True)]
     return [Tile((Axis(rows), Axis(lanes)), lanes, ragged=True) for rows, lanes in shapes]
 
 
-def dense(problem: BatchNorm | Add, device: Device, tile: Tile) -> Candidate:
-    x, (rows, lanes), (count, plane), is_gpu = problem.x, tile.shape, _channels(problem), device.traits.is_gpu
-    formula, sharing = arguments.formula(problem.activation, x), _channels_in_pack(problem, tile, is_gpu)
-    packs = math.lcm(count * plane, lanes) // lanes
-    packs *= -(-_ROW_PACKS // packs)
-    packs = min(packs, -(-x.size // lanes))
-    items = packs * -(-x.size // (packs * lanes * rows))
+def _dense(problem: BatchNorm | Add, device: Device) -> Iterator[Candidate]:
+    x, (count, plane), formula = problem.x, _channels(problem), arguments.formula(problem.activation, problem.x)
     steps = tuple(map(arguments.channel_step, _parameters(problem)))
-    scalars = (x.size, Divisor(packs), (Divisor(count), Divisor(plane)), steps, _epsilon(problem), formula.parameters)
+    of_channels = ((Divisor(count), Divisor(plane)), steps, _epsilon(problem), formula.parameters)
     pointers = _pointers(problem, functools.partial(arguments.known_memory, traits=device.traits))
-    launch = Launch("batchnorm.dense", (formula.name, tile, sharing), pointers, scalars, items)
-    sets = {"one": 1, "two": 2, "consecutive": lanes / 2, "any": 1.5 * lanes}[sharing]
-    registers = 16 + tile.size * (2 if problem.residual else 1) + (5 * lanes if sharing != "one" else 0)
-    work = Work(
-        problem.nbytes, lanes * x.itemsize, tile.size * (formula.operations + 5), 50 + 12 * rows + 25 * sets, registers
-    )
-    return offer(f"dense-{tile_name(tile)}-{sharing}", launch, work, device)
+    nbytes = problem.nbytes
+    for tile in _tiles(problem, device):
+        rows, lanes = tile.shape
+        sharing, size = _channels_in_pack(problem, lanes, device.traits.is_gpu), rows * lanes
+        packs = math.lcm(count * plane, lanes) // lanes
+        packs *= -(-_ROW_PACKS // packs)
+        packs = min(packs, -(-x.size // lanes))
+        items, scalars = packs * -(-x.size // (packs * size)), (x.size, Divisor(packs), *of_channels)
+        launch = Launch("batchnorm.dense", (formula.name, tile, sharing), pointers, scalars, items)
+        sets = {"one": 1, "two": 2, "consecutive": lanes / 2, "any": 1.5 * lanes}[sharing]
+        registers = 16 + size * (2 if problem.residual else 1) + (5 * lanes if sharing != "one" else 0)
+        work = Work(nbytes, lanes * x.itemsize, size * (formula.operations + 5), 50 + 12 * rows + 25 * sets, registers)
+        yield offer(f"dense-{tile_name(tile)}-{sharing}", launch, work, device)
 
 
 def planes(problem: BatchNorm | Add, device: Device, tile: Tile) -> Candidate:

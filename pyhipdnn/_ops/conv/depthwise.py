@@ -1,5 +1,6 @@
 """Candidates for depthwise convolution."""
 
+import functools
 import math
 
 from pyhipdnn._core.activations import IDENTITY
@@ -80,7 +81,12 @@ def _tiles(problem: Conv, device: Device, is_last: bool) -> list[Tile]:
     else:
         chunk = arguments.widest_chunk(x, (problem.residual, problem.out), problem.out.shape[3])
         shapes = [(2, 8), (4, 4)] if chunk > 2 else [(1, 7 * chunk), (4, chunk)]
-    return [Tile((Axis(rows), Axis(lanes)), math.gcd(chunk, lanes)) for rows, lanes in shapes]
+    return [_tile(rows, lanes, chunk) for rows, lanes in shapes]
+
+
+@functools.cache
+def _tile(rows: int, lanes: int, chunk: int) -> Tile:
+    return Tile((Axis(rows), Axis(lanes)), math.gcd(chunk, lanes))
 
 
 def tiled(problem: Conv, device: Device, is_last: bool, tile: Tile) -> Candidate:
@@ -107,7 +113,7 @@ def tiled(problem: Conv, device: Device, is_last: bool, tile: Tile) -> Candidate
         (filter_height, problem.padding[0][0]),
         formula.parameters,
     )
-    pointers = tuple(arguments.known_memory(tensor, x, device.traits) for tensor in problem.operands)
+    pointers = tuple([arguments.known_memory(tensor, x, device.traits) for tensor in problem.operands])
     largest_index = max((rows * stride + taps) * max(channels, width, out_width), w.span[1] - w.span[0])
     layout = "last" if is_last else "first"
     launch = Launch(

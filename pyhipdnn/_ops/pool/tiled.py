@@ -1,5 +1,6 @@
 """Candidates for small windows over one or two axes. The GPU's tiles won a sweep on large arrays."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -67,22 +68,27 @@ def _chunk(problem: Pooling, *extents: int) -> int:
     return arguments.widest_chunk(problem.first, touched(problem).values(), *extents)
 
 
-def _tiles(problem: Pooling, planes: Planes, share: Share, slides: list[SlidingWindow], is_gpu: bool) -> list[Tile]:
-    """Of the image and of the pooled array."""
+@functools.lru_cache(256)
+def _tiles(share: Share, slides: tuple[SlidingWindow, ...], is_backward: bool, chunks: tuple[int, ...]) -> list[Tile]:
+    """Of the image and of the pooled array. Without chunks, they are a CPU's."""
     pairs = list(zip(slides, share, strict=False))
-    if problem.is_backward:
+    if is_backward:
         image = [Axis(count * slide.step) for slide, count in pairs]
         pooled = [slide.windows_over(count * slide.step) for slide, count in pairs]
     else:
         pooled = [Axis(count) for _, count in pairs]
         image = [slide.elements_of(Axis(count)) for slide, count in pairs]
-    if not is_gpu:
-        return [Tile(tuple(axes), ragged=True) for axes in (image, pooled)]
-    if planes.inner > 1:
-        return [Tile(tuple(axes), share.lanes) for axes in (image, pooled)]
-    across = problem.windows[-1]
-    runs = (across.extent, share.columns * across.advance), (across.number, share.columns)
-    return [Tile(tuple(axes), _chunk(problem, *run)) for axes, run in zip((image, pooled), runs, strict=True)]
+    both = zip((image, pooled), chunks or (1, 1), strict=True)
+    return [Tile(tuple(axes), chunk, ragged=not chunks) for axes, chunk in both]
+
+
+def _chunks(problem: Pooling, share: Share, is_last: bool) -> tuple[int, ...]:
+    if is_last:
+        return share.lanes, share.lanes
+    across, widest = problem.windows[-1], _chunk(problem)
+    return math.gcd(widest, across.extent, share.columns * across.advance), math.gcd(
+        widest, across.number, share.columns
+    )
 
 
 def _variant(problem: Pooling) -> bool:
@@ -96,7 +102,8 @@ def _variant(problem: Pooling) -> bool:
 def tiled(problem: Pooling, planes: Planes, share: Share, device: Device) -> Candidate:
     (down, across), is_last = (Windows(), *problem.windows)[-2:], planes.inner > 1
     slides = [SlidingWindow(w.span, w.advance, w.before) for w in (down, across)] + [SlidingWindow()] * is_last
-    image, pooled = _tiles(problem, planes, share, slides, device.traits.is_gpu)
+    chunks = _chunks(problem, share, is_last) if device.traits.is_gpu else ()
+    image, pooled = _tiles(share, tuple(slides), problem.is_backward, chunks)
     steps = [-(-w.extent // w.advance) if problem.is_backward else w.number for w in (down, across)]
     counts = [-(-n // each) for n, each in zip((*steps, planes.inner), share[: len(slides)], strict=False)]
 
