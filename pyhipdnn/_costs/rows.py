@@ -19,7 +19,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True,
     """What became of one candidate."""
 
     status: Status = "timed"
-    """"slow" passed its check and was dropped after a rough timing; "failed" gave a wrong result."""
+    """"slow" passed its check and was dropped after one timing; "failed" gave a wrong result."""
     us: Microseconds | None = None
     noise: float | None = None
     """The samples' interquartile range over their median."""

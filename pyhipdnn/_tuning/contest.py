@@ -20,7 +20,7 @@ from pyhipdnn._tuning.timing import Buffers, Stopwatch
 HOPELESS = 30.0
 """A candidate expected to take this many times the best time so far is not run."""
 SLOW = 2.0
-"""One that took this many times the best in its rough timing is not timed again."""
+"""One that took this many times the best in its first timing is not timed again."""
 SAMPLES = 5
 LEAST_GAIN = 0.02
 """Timings drift by this much between runs, however well one run's samples agree."""
