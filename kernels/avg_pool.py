@@ -1,4 +1,4 @@
-"""Average pooling and its gradient. Long sums are kept in float64."""
+"""Average pooling and its gradient."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from .lang.groups import group_sum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.maths import reciprocal
 from .lang.memory import load, store
-from .lang.packs import Static, converted, inlined, integers, like, maximum, minimum
+from .lang.packs import Static, inlined, integers, like, maximum, minimum
 from .lang.reductions import lane_sum, layer_sum
 from .lang.shapes import filled, taken, windows
 from .lang.tiles import Group, Tile
@@ -24,8 +24,7 @@ from .pooling import (
     tile_places,
     windows_around,
 )
-
-_FLOAT64 = Static("float64")
+from .sums import added
 
 
 @inlined
@@ -96,14 +95,15 @@ def whole_planes(shape: Tile, group: Group, is_last: bool, is_skewed: bool, _: b
 
     def body(item: int, x: Pointer, y: Pointer, grid: Scalars, scale: float) -> None:
         part, (member, stop) = part_of(item, grid), members(own, item)
-        total = converted(summed(filled(row, x, 0.0)), _FLOAT64)
+        zeros = summed(filled(row, x, 0.0))
+        running = zeros, zeros
         while member < stop:
             position = first_of(part, member)
             while position < part[1]:
-                total = total + converted(summed(layer_sum(read(x, part, position, grid)[0])), _FLOAT64)
+                running = added(running, summed(layer_sum(read(x, part, position, grid)[0])))
                 position += period
             member += 1
-        total = group_sum(own, item, total)
+        total = group_sum(own, item, running[0])
         if is_leader(own, item):
             store(result, y, part[3], total * scale)
 
@@ -133,14 +133,14 @@ def looping(shape: Tile, is_last: bool) -> Any:
         front, depths = taps_between(at[2], deep, 0, deep[0])
         top, rows = taps_between(at[3], high, 0, high[0])
         left, columns = taps_between(at[4], wide, 0, wide[0])
-        total = converted(filled(tile, x, 0.0), _FLOAT64)
+        running = filled(tile, x, 0.0), filled(tile, x, 0.0)
         for i in range(depths):
             for j in range(rows):
                 for k in range(columns):
                     tap = (at[0], at[1], front + i * deep[5][0], top + j * high[5][0], left + k * wide[5][0])
-                    total = total + load(tile, x, place_of(tap, of_x, channels))
+                    running = added(running, load(tile, x, place_of(tap, of_x, channels)))
         count = _taps_counted(at[2], deep) * _taps_counted(at[3], high) * _taps_counted(at[4], wide)
-        store(tile, y, place_of(at, of_y, channels), total / count)
+        store(tile, y, place_of(at, of_y, channels), running[0] * (1 / count))
 
     return body
 
@@ -153,14 +153,14 @@ def looping_backward(shape: Tile, is_last: bool) -> Any:
         at = find(item, counts)
         (front, back), (top, bottom) = windows_around(at[2], deep), windows_around(at[3], high)
         left, right = windows_around(at[4], wide)
-        total = converted(filled(tile, dy, 0.0), _FLOAT64)
+        running = filled(tile, dy, 0.0), filled(tile, dy, 0.0)
         for i in range(front, back):
             for j in range(top, bottom):
                 for k in range(left, right):
                     if has_tap(i, at[2], deep) and has_tap(j, at[3], high) and has_tap(k, at[4], wide):
                         gradients = load(tile, dy, place_of((at[0], at[1], i, j, k), of_dy, channels))
                         count = _taps_counted(i, deep) * _taps_counted(j, high) * _taps_counted(k, wide)
-                        total = total + converted(gradients, _FLOAT64) * (1 / count)
-        store(tile, dx, place_of(at, of_dx, channels), total)
+                        running = added(running, gradients * (1 / count))
+        store(tile, dx, place_of(at, of_dx, channels), running[0])
 
     return body

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from operator_checks import check, random, result
+from operator_checks import check, fetch, laid_out, on, random, result
 from pool_cases import SIZES, WINDOWS, by_torch, images_and_windows, row
 
 from pyhipdnn import adaptive_avg_pool, adaptive_avg_pool_backward, avg_pool, avg_pool_backward, reference
@@ -58,3 +58,10 @@ def test_any_view_and_window(device, call, count_include_pad):
 def test_a_wrong_x_shape_is_named(x_shape):
     with pytest.raises(ValueError, match="x_shape"):
         avg_pool_backward(row([1, 2]), x_shape, 2)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("float64", 1e-13)])
+@pytest.mark.parametrize(("layout", "size"), [("first", 1), ("last", 1), ("first", 2)])
+def test_a_million_equal_values_round_all_one_way_and_still_average_to_themselves(device, dtype, bound, layout, size):
+    x = on(device, laid_out(np.full((1, 2, 1024, 1024), 0.1, dtype), layout))
+    assert_allclose(fetch(device, adaptive_avg_pool(x, size)), np.array(0.1, dtype), rtol=bound)
