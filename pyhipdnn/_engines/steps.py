@@ -1,9 +1,10 @@
 """Handwritten kernels as steps inside another candidate: copies, conversions and epilogues."""
 
+import dataclasses
 from typing import Any
 
 from pyhipdnn._core.problem import OPERATORS, Problem
-from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.handwritten import Handwritten
@@ -17,6 +18,8 @@ def best(problem: Problem, device: Device) -> Candidate:
 
 def copy_problem(source: Tensor, destination: Tensor) -> Problem:
     """Copies between any two layouts and dtypes of one shape; a broadcast source fills."""
+    if source.dtype == destination.dtype == INDEX_DTYPE:  # a copy does no arithmetic, so any bits pass as floats
+        source, destination = (dataclasses.replace(tensor, dtype="float64") for tensor in (source, destination))
     return OPERATORS["convert"](**{"x": source, "out": destination})
 
 

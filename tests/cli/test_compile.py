@@ -97,16 +97,19 @@ def test_a_cache_that_cannot_be_written_is_an_error(cache):
 
 def placed_anywhere(problem):
     """Every combination of alignments for up to four operands, which is more than the command tries."""
-    names = [name for name in (*problem.INPUTS, *problem.OUTPUTS) if getattr(problem, name)]
+    names = [name for name in (*problem.INPUTS, *problem.OUTPUTS) if getattr(problem, name) and name != "indices"]
     for alignments in itertools.product((2, 8, 16), repeat=min(len(names), 4)):
         pairs = zip(reversed(names), alignments, strict=False)
-        yield problem.replace(**{n: dataclasses.replace(getattr(problem, n), alignment=a) for n, a in pairs})
+        yield problem.replace(
+            **{n: dataclasses.replace(getattr(problem, n), alignment=a) for n, a in pairs if n != "indices"}
+        )
 
 
 SIXTEEN_BITS = [
     "activation_backward dy=f16:8x64x7x7 x=f16:8x64x7x7 activation=gelu",
     "lrn_backward dy=f16:8x96x55x55 x=f16:8x96x55x55 size=5",
     "batchnorm x=f16:8x64x14x14:last mean=f16:64 var=f16:64 residual=f16:8x64x14x14:last activation=relu",
+    "max_pool x=f16:8x32x28x28 window=3 stride=2 return_indices=true",
     "conv x=f16:8x32x28x28:last w=f16:32x1x3x3 bias=f16:32 padding=1 groups=32",
     "conv x=f16:8x32x28x28 w=f16:64x32x3x3 bias=f16:64 padding=same stride=2 activation=relu",
 ]

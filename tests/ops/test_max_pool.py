@@ -91,6 +91,15 @@ def test_the_results_have_names_and_may_both_be_given(device):
     assert [fetch(device, array).ravel().tolist() for array in found] == [[5, 4], [1, 2]]
 
 
+def test_indices_come_through_a_temporary_when_out_overlaps_x(device):
+    values = random((2, 3, 5, 6))
+    x, expected = on(device, values), reference.max_pool(values, 3, stride=1, padding=1, return_indices=True)
+    y, indices = max_pool(x, 3, stride=1, padding=1, return_indices=True, out=x)
+    assert y is x
+    assert_array_equal(fetch(device, y), expected.y)
+    assert_array_equal(fetch(device, indices), expected.indices)
+
+
 X = np.zeros((1, 2, 6, 6), np.float32)
 DY = X[:, :, :3, :3]
 
