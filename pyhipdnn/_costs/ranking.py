@@ -83,10 +83,13 @@ class Costs:
         for candidate, factor in zip(unmeasured, self._factors(problem, unmeasured), strict=True):
             costs[str(candidate)] = Cost(candidate, candidate.estimate * factor, "estimated")
         timed_engines = {c.candidate.engine for c in costs.values() if c and c.source == "measured" and not c.failure}
+        once_tried = {name for row in self.rows_of(problem) for name in row.measurements}
 
         def order(cost: Cost) -> tuple[bool, bool, float]:
             # A guess does not beat a measurement of the same engine, nor does a candidate that tuning passed over.
-            is_passed_over = cost.candidate.engine in timed_engines or str(cost.candidate) in holding
+            # But one whose own kernel has changed since then may well be the fastest still.
+            name = str(cost.candidate)
+            is_passed_over = name in holding or (cost.candidate.engine in timed_engines and name not in once_tried)
             return bool(cost.failure), cost.source == "estimated" and is_passed_over, cost.seconds
 
         ranked = sorted(filter(None, costs.values()), key=order)

@@ -100,9 +100,7 @@ def placed_anywhere(problem):
     names = [name for name in (*problem.INPUTS, *problem.OUTPUTS) if getattr(problem, name) and name != "indices"]
     for alignments in itertools.product((2, 8, 16), repeat=min(len(names), 4)):
         pairs = zip(reversed(names), alignments, strict=False)
-        yield problem.replace(
-            **{n: dataclasses.replace(getattr(problem, n), alignment=a) for n, a in pairs if n != "indices"}
-        )
+        yield problem.replace(**{n: dataclasses.replace(getattr(problem, n), alignment=a) for n, a in pairs})
 
 
 SIXTEEN_BITS = [

@@ -2,9 +2,13 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
+import pyhipdnn
 from pyhipdnn import Problem
+from pyhipdnn._costs.rows import FORMAT, Measurement, Row, arch_of
+from pyhipdnn._costs.tables import user_table
 from pyhipdnn._costs.versions import versions
 from pyhipdnn._devices import cpu
 from pyhipdnn._planning.choice import survey
@@ -50,3 +54,20 @@ def test_an_edit_changes_the_versions_that_depend_on_it(today, edited, stale):
     with (digests.KERNELS / edited).open("a") as file:
         file.write("# edited\n")
     assert {name for name, found in today().items() if found != before[name]} == stale
+
+
+def test_an_edited_winner_still_beats_a_slow_sibling_whose_measurement_holds(today, cache):
+    x, w = np.ones((2, 8, 8, 8), np.float32), np.ones((8, 1, 3, 3), np.float32)
+    problem = pyhipdnn.explain(pyhipdnn.conv, x, w, groups=8).problem
+    offered = survey(problem, cpu(), "numba").candidates
+    times = {str(c): Measurement(us=60 if c.name == "direct" else 5, estimate_us=c.estimate * 1e6) for c in offered}
+    winner, traits = min(times, key=lambda name: times[name].us), cpu().traits
+    fields = {"device": traits.name, "arch": arch_of(traits), "versions": versions(offered, cpu()), "date": "2026"}
+    fields |= {"default": winner, "chosen": winner, "measurements": times, **problem.features()._asdict()}
+    user_table().keep([Row(table_format=FORMAT, problem=str(problem), **fields)])
+
+    with (digests.KERNELS / "depthwise.py").open("a") as file:
+        file.write("# edited\n")
+    today()
+    ranked = pyhipdnn.explain(pyhipdnn.conv, x, w, groups=8, engine="numba").candidates
+    assert [(str(c), c.source) for c in ranked] == [(winner, "estimated"), ("numba:direct", "measured")]
