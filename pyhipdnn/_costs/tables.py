@@ -120,13 +120,14 @@ def table_at(path: str | os.PathLike[str] | None) -> Table:
 
 
 def further_table() -> Table | None:
-    name = os.environ.get("PYHIPDNN_TABLE")
-    return _further_table(name, user_table()) if name else None
+    if not (name := os.environ.get("PYHIPDNN_TABLE")):
+        return None
+    return _further_table(name, user_table()) if name.startswith("/") else table_at(name)
 
 
 @functools.lru_cache(16)
 def _further_table(name: str, users: UserTable) -> Table:
-    """The path is worked out once, for as long as the cache folder stays the same."""
+    """An absolute path is worked out once, for as long as the cache folder stays the same."""
     return table_at(name)
 
 
