@@ -28,6 +28,7 @@ Parameters: TypeAlias = tuple[float, float, float]
 
 _SATURATED = 40.0
 """Beyond this, both forms of GELU are exactly x or 0."""
+_MISH_SATURATED = 25.0
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 _GELU_LINEAR, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
 
@@ -192,6 +193,50 @@ def rectified_power_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
     base = fma(x, scale, shift)
     root = power(base, 0.5 * exponent - 0.5)
     return where(base <= 0.0, 0.0, dy * root * (scale * exponent) * root)
+
+
+def relu6(x: Pack, p: Parameters) -> Pack:
+    return where(x <= 0.0, 0.0, where(x > 6.0, 6.0, x))
+
+
+def relu6_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
+    return _nan_with(x, where((x > 0.0) & (x <= 6.0), dy, 0.0))
+
+
+def hardsigmoid(x: Pack, p: Parameters) -> Pack:
+    line = _nan_with(x, p[1]) if p[0] == 0 else fma(x, p[0], p[1])
+    return where(line <= 0.0, 0.0, where(line > 1.0, 1.0, line))
+
+
+def hardsigmoid_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
+    if p[0] == 0:
+        return _nan_with(x, 0.0)
+    term, low, high = x * p[0], -p[1], 1 - p[1]  # without a fused sum, so that the usual kinks lie at exactly -3 and 3
+    slopes = (term > low) & (term <= high) if p[0] > 0 else (term >= low) & (term < high)
+    return _nan_with(x, where(slopes, dy * p[0], 0.0))
+
+
+def hardswish(x: Pack, p: Parameters) -> Pack:
+    return where(x <= -3.0, 0.0, where(x > 3.0, x, x * ((x + 3.0) * (1 / 6))))
+
+
+def hardswish_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
+    return where(x <= -3.0, 0.0, where(x > 3.0, dy, dy * ((x + 1.5) * (1 / 3))))
+
+
+def mish(x: Pack, p: Parameters) -> Pack:
+    """With e = exp(x), tanh(softplus(x)) is e (e + 2) / (e (e + 2) + 2)."""
+    root = exp(where(x > _MISH_SATURATED, _MISH_SATURATED, x) * 0.5)
+    e = root * root
+    return where(x > _MISH_SATURATED, x, _times(root, x) * (root * (e + 2.0) * reciprocal(e * (e + 2.0) + 2.0)))
+
+
+def mish_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
+    near = where(x > _MISH_SATURATED, _MISH_SATURATED, clip(x, 1e4))
+    root = exp(near * 0.5)
+    e = root * root
+    share = reciprocal(e * (e + 2.0) + 2.0)
+    return dy * (root * share) * (root * (e + 2.0 + near * 4.0 * (e + 1.0) * share))
 
 
 @functools.cache

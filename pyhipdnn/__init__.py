@@ -15,10 +15,14 @@ from pyhipdnn._ops.activation.functions import (
     clamp,
     elu,
     gelu,
+    hardsigmoid,
+    hardswish,
     identity,
     leaky_relu,
+    mish,
     rectified_power,
     relu,
+    relu6,
     sigmoid,
     silu,
     softplus,
@@ -27,6 +31,18 @@ from pyhipdnn._ops.activation.functions import (
 from pyhipdnn._ops.batchnorm.functions import batch_norm
 from pyhipdnn._ops.conv.functions import conv, conv_backward_data, conv_backward_weight, conv_transpose
 from pyhipdnn._ops.lrn.functions import local_response_norm, local_response_norm_backward
+from pyhipdnn._ops.norm.functions import (
+    batch_norm_backward,
+    batch_norm_training,
+    group_norm,
+    group_norm_backward,
+    instance_norm,
+    instance_norm_backward,
+    layer_norm,
+    layer_norm_backward,
+    rms_norm,
+    rms_norm_backward,
+)
 from pyhipdnn._ops.pool.functions import (
     adaptive_avg_pool,
     adaptive_avg_pool_backward,
@@ -37,6 +53,9 @@ from pyhipdnn._ops.pool.functions import (
     max_pool,
     max_pool_backward,
 )
+from pyhipdnn._ops.prelu.functions import prelu, prelu_backward
+from pyhipdnn._ops.resize.functions import resize, resize_backward
+from pyhipdnn._ops.softmax.functions import log_softmax, log_softmax_backward, softmax, softmax_backward
 from pyhipdnn._planning.explanations import explain
 from pyhipdnn._planning.plans import plan
 
@@ -59,6 +78,8 @@ __all__ = [
     "avg_pool",
     "avg_pool_backward",
     "batch_norm",
+    "batch_norm_backward",
+    "batch_norm_training",
     "benchmarking",
     "clamp",
     "conv",
@@ -68,18 +89,38 @@ __all__ = [
     "elu",
     "explain",
     "gelu",
+    "group_norm",
+    "group_norm_backward",
+    "hardsigmoid",
+    "hardswish",
     "identity",
+    "instance_norm",
+    "instance_norm_backward",
+    "layer_norm",
+    "layer_norm_backward",
     "leaky_relu",
     "local_response_norm",
     "local_response_norm_backward",
+    "log_softmax",
+    "log_softmax_backward",
     "max_pool",
     "max_pool_backward",
+    "mish",
     "plan",
+    "prelu",
+    "prelu_backward",
     "rectified_power",
     "reference",
     "relu",
+    "relu6",
+    "resize",
+    "resize_backward",
+    "rms_norm",
+    "rms_norm_backward",
     "sigmoid",
     "silu",
+    "softmax",
+    "softmax_backward",
     "softplus",
     "tanh",
     "tune",

@@ -21,11 +21,15 @@ __all__ = [
     "clamp",
     "elu",
     "gelu",
+    "hardsigmoid",
+    "hardswish",
     "identity",
     "leaky_relu",
     "local_response_norm",
+    "mish",
     "rectified_power",
     "relu",
+    "relu6",
     "sigmoid",
     "silu",
     "softplus",
@@ -146,6 +150,10 @@ softplus = _FUNCTIONS["softplus"]
 silu = _FUNCTIONS["silu"]
 gelu = _FUNCTIONS["gelu"]
 rectified_power = _FUNCTIONS["rectified_power"]
+hardsigmoid = _FUNCTIONS["hardsigmoid"]
+hardswish = _FUNCTIONS["hardswish"]
+mish = _FUNCTIONS["mish"]
+relu6 = _FUNCTIONS["relu6"]
 
 
 def activate(x: _torch.Tensor, /, activation: str | _Activation) -> _torch.Tensor:

@@ -12,10 +12,14 @@ from .activation import (
     clamp,
     elu,
     gelu,
+    hardsigmoid,
+    hardswish,
     identity,
     leaky_relu,
+    mish,
     rectified_power,
     relu,
+    relu6,
     sigmoid,
     silu,
     softplus,
@@ -24,6 +28,18 @@ from .activation import (
 from .batchnorm import batch_norm
 from .conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
 from .lrn import local_response_norm, local_response_norm_backward
+from .norm import (
+    batch_norm_backward,
+    batch_norm_training,
+    group_norm,
+    group_norm_backward,
+    instance_norm,
+    instance_norm_backward,
+    layer_norm,
+    layer_norm_backward,
+    rms_norm,
+    rms_norm_backward,
+)
 from .pool import (
     adaptive_avg_pool,
     adaptive_avg_pool_backward,
@@ -34,6 +50,9 @@ from .pool import (
     max_pool,
     max_pool_backward,
 )
+from .prelu import prelu, prelu_backward
+from .resize import resize, resize_backward
+from .softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
 
 __all__ = [
     "abs",
@@ -46,6 +65,8 @@ __all__ = [
     "avg_pool",
     "avg_pool_backward",
     "batch_norm",
+    "batch_norm_backward",
+    "batch_norm_training",
     "clamp",
     "conv",
     "conv_backward_data",
@@ -53,16 +74,36 @@ __all__ = [
     "conv_transpose",
     "elu",
     "gelu",
+    "group_norm",
+    "group_norm_backward",
+    "hardsigmoid",
+    "hardswish",
     "identity",
+    "instance_norm",
+    "instance_norm_backward",
+    "layer_norm",
+    "layer_norm_backward",
     "leaky_relu",
     "local_response_norm",
     "local_response_norm_backward",
+    "log_softmax",
+    "log_softmax_backward",
     "max_pool",
     "max_pool_backward",
+    "mish",
+    "prelu",
+    "prelu_backward",
     "rectified_power",
     "relu",
+    "relu6",
+    "resize",
+    "resize_backward",
+    "rms_norm",
+    "rms_norm_backward",
     "sigmoid",
     "silu",
+    "softmax",
+    "softmax_backward",
     "softplus",
     "tanh",
 ]

@@ -23,3 +23,8 @@ def rounded(scalar: float, x: Array) -> float:
 def along(values: Array, axis: int, rank: int) -> Array:
     """One value for each index of `axis`, shaped to broadcast over the other axes."""
     return wide(values).reshape([np.size(values) if a == axis % rank else 1 for a in range(rank)])
+
+
+def total(values: Array, axes: tuple[int, ...]) -> Array:
+    """The sum, which keeps its axes. Along a slow axis NumPy adds one by one, so this takes its widest float."""
+    return np.asarray(np.sum(values, axes, np.longdouble, keepdims=True), np.float64)

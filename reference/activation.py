@@ -137,6 +137,37 @@ def rectified_power(x: Array, /, *, shift: float = 0.0, scale: float = 1.0, expo
     return np.where(base > 0, base**exponent, 0.0)
 
 
+@_activation
+def relu6(x: Array, /) -> Array:
+    return np.clip(x, 0.0, 6.0)
+
+
+@_activation
+def hardsigmoid(x: Array, /, *, alpha: float = 1 / 6, beta: float = 0.5) -> Array:
+    return np.clip(_times(alpha, x) + beta, 0.0, 1.0)
+
+
+@_activation
+def hardswish(x: Array, /) -> Array:
+    return _times(x, np.clip(x + 3, 0, 6) / 6)
+
+
+@_activation
+def mish(x: Array, /) -> Array:
+    return _times(x, np.tanh(np.logaddexp(x, 0)))
+
+
+def _hardsigmoid_gradient(dy: Array, x: Array, alpha: float, beta: float) -> Array:
+    line = _times(alpha, x) + beta
+    at_the_right_kink = line == (1 if alpha > 0 else 0)
+    return _through_pieces(dy, alpha * (((line > 0) & (line < 1)) | at_the_right_kink))
+
+
+def _mish_slope(x: Array) -> Array:
+    smooth = np.logaddexp(x, 0)
+    return np.asarray(np.tanh(smooth) + _times(x, _logistic(x) * 4 * _logistic_slope(2 * smooth)))
+
+
 def _gelu_slope(x: Array, approximate: str) -> Array:
     if approximate == "none":
         return np.asarray(_normal_cdf(x) + _times(x, np.exp(-x * x / 2)) / math.sqrt(2 * math.pi))
@@ -177,6 +208,10 @@ _GRADIENTS: dict[str, Callable[..., Array]] = {
     "silu": lambda dy, x, beta: dy * _silu_slope(x, beta),
     "gelu": lambda dy, x, approximate: dy * _gelu_slope(x, approximate),
     "rectified_power": _rectified_power_gradient,
+    "relu6": lambda dy, x: _through_pieces(dy, (x > 0) & (x <= 6)),
+    "hardsigmoid": _hardsigmoid_gradient,
+    "hardswish": lambda dy, x: np.where(x <= -3, 0.0, dy * np.where(x > 3, 1.0, (2 * x + 3) / 6)),
+    "mish": lambda dy, x: dy * _mish_slope(x),
 }
 
 
@@ -197,3 +232,10 @@ def epilogue(y: Array, residual: Array | None, activation: str | Described | Non
     """`activation(y + residual)`, where `y` is the float64 result of another operator on `x`."""
     y = y if residual is None else y + wide(residual)
     return y if activation is None else _evaluate(*_resolved(activation, x), y)
+
+
+def epilogue_backward(dy: Array, y: Array, residual: Array | None, activation: str | Described | None) -> Array:
+    """The gradient for the argument of `epilogue`'s activation."""
+    if activation is None or _resolved(activation, dy)[0] == "identity":
+        return wide(dy)
+    return activate_backward(dy, y if residual is None else y + wide(residual), activation)

@@ -17,11 +17,15 @@ import pyhipdnn
 import pyhipdnn.kernels
 
 ACTIVATIONS = "abs clamp elu gelu identity leaky_relu rectified_power relu sigmoid silu softplus tanh"
+ACTIVATIONS += " hardsigmoid hardswish mish relu6"
 FUNCTIONS = (
     f"{ACTIVATIONS} activate activate_backward batch_norm conv conv_backward_data conv_backward_weight "
     "conv_transpose local_response_norm local_response_norm_backward "
     "max_pool max_pool_backward adaptive_max_pool adaptive_max_pool_backward "
-    "avg_pool avg_pool_backward adaptive_avg_pool adaptive_avg_pool_backward"
+    "avg_pool avg_pool_backward adaptive_avg_pool adaptive_avg_pool_backward "
+    "batch_norm_training batch_norm_backward group_norm group_norm_backward instance_norm instance_norm_backward "
+    "layer_norm layer_norm_backward rms_norm rms_norm_backward prelu prelu_backward resize resize_backward "
+    "softmax softmax_backward log_softmax log_softmax_backward"
 )
 PUBLIC = {
     "pyhipdnn": f"{FUNCTIONS} Activation NotSupportedError Problem benchmarking explain plan reference tune verify",
@@ -117,7 +121,9 @@ def test_shared_code_knows_no_operator(part):
 
 
 def test_each_class_has_a_name_of_its_own():
-    classes = (node for tree in sources().values() for node in tree.body if isinstance(node, ast.ClassDef))
+    """The references apart, which share no code and so repeat the results' named tuples."""
+    trees = (tree for name, tree in sources().items() if not name.startswith("pyhipdnn.reference"))
+    classes = (node for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     counts = collections.Counter(node.name.lstrip("_") for node in classes)
     assert [name for name, count in counts.items() if count > 1] == []
 

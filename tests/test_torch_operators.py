@@ -27,6 +27,10 @@ PEERS = {
     "silu": ({"beta": 1.5}, lambda x: x * torch.sigmoid(1.5 * x)),
     "gelu": ({"approximate": "tanh"}, lambda x: functional.gelu(x, approximate="tanh")),
     "rectified_power": ({"shift": 1.0, "scale": 2.0, "exponent": 3.0}, lambda x: (1 + 2 * x).relu() ** 3),
+    "relu6": ({}, functional.relu6),
+    "hardsigmoid": ({"alpha": 0.25}, lambda x: (x / 4 + 0.5).clamp(0, 1)),
+    "hardswish": ({}, functional.hardswish),
+    "mish": ({}, functional.mish),
 }
 
 

@@ -132,6 +132,13 @@ def rsqrt(x: Vector) -> Vector:
 
 
 @elementwise
+def log(x: Vector) -> Vector:
+    """For an x that is positive and normal; NaN for Inf and NaN."""
+    whole, part = _split_log2(x)
+    return (whole + part) * _LN2 + (x - x)
+
+
+@elementwise
 def expm1(x: Vector) -> Vector:
     series = x * x.polynomial([1 / math.factorial(n + 1) for n in range(_terms(x, 3, 4, 9))])
     return (_exp2(x * _LOG2E) - 1.0).unless(abs(x) < _SERIES_BELOW, series)

@@ -49,6 +49,8 @@ class Sample(NamedTuple):
     arrays: Arrays
     places: Index
     pick: Any = ...
+    further_places: Sequence[Index] = ()
+    """Of each result after the first, if they differ from `places`."""
 
 
 class Splitting(NamedTuple):
@@ -70,7 +72,10 @@ class Accuracy(ABC, Generic[P]):
 
     @abstractmethod
     def expect(self, arrays: Arrays, allowance: Allowance) -> list[Expected]:
-        """Each output, and its error before it is stored. `arrays` may be a slice that `splitting` allows."""
+        """Each output and then each updated input, with its error before it is stored.
+
+        `arrays` may be a slice that `splitting` allows.
+        """
 
     @abstractmethod
     def splitting(self) -> Splitting: ...
@@ -86,6 +91,10 @@ class Accuracy(ABC, Generic[P]):
     @abstractmethod
     def extreme(self, name: str) -> list[float]:
         """The hard values that are mixed in among those."""
+
+    def extreme_offset(self, name: str) -> float:
+        """What is added to the ordinary values among extreme ones."""
+        return 0.0
 
     def derive_inputs(self, inputs: Mapping[str, GuardedArray]) -> None:
         """Overwrites an input that has to agree with the others."""

@@ -19,7 +19,7 @@ def expect(problem: Problem, arrays: Arrays, allowance: Allowance) -> list[Expec
     """The value and the bound of each output, as it is stored."""
     with np.errstate(all="ignore"):
         found = accuracy_of(_with_rounded_scalars(problem)).expect(arrays, allowance)
-        tensors = [tensor for tensor in problem.outputs if tensor]
+        tensors = [*filter(None, problem.outputs), *problem.updated.values()]
         return [_stored(expected, tensor, problem) for expected, tensor in zip(found, tensors, strict=True)]
 
 
@@ -65,6 +65,14 @@ def by_reference(problem: Problem, arrays: Arrays, **changes: object) -> Any:
     inputs = [arrays.get(name) for name in problem.INPUTS]
     function = getattr(reference, problem.function or "")
     return problem.apply(lambda *first, **named: function(*first, **named | changes), inputs)
+
+
+def all_results(problem: Problem, arrays: Arrays) -> list[Floats]:
+    """The reference's outputs, and then the inputs that it has updated. `arrays` stay as they are."""
+    updated = {name: arrays[name].astype(np.float64) for name in problem.updated}
+    returned = by_reference(problem, arrays | updated)
+    outputs = returned if isinstance(returned, tuple) else (returned,)
+    return [*(output for output in outputs if output is not None), *updated.values()]
 
 
 def magnitudes(terms: Sequence[Floats]) -> Any:

@@ -65,6 +65,8 @@ class Case:
         with device.selected():
             self.inputs = self._operands(problem.INPUTS)
             self.outputs = self._operands(problem.OUTPUTS)
+            self.updated = {name: self.inputs[name] for name in problem.updated}
+            self.results = self.outputs | self.updated
             for name, operand in self.inputs.items():
                 operand.tile(block(problem, name, data, rng))
             accuracy_of(problem).derive_inputs(self.inputs)
@@ -119,7 +121,7 @@ class Case:
             finally:
                 # Even after a fault, so that the next candidate gets the same inputs.
                 changed = [name for name, operand in self.inputs.items() if operand.restore(self._originals[name])]
-        if changed:
+        if changed := [name for name in changed if name not in self.updated]:
             found |= {"status": "failed", "message": f"it changed its input {' and '.join(changed)}"}
         return Result(problem=self.problem, engine=subject.engine, candidate=subject.name, data=self._data, **found)
 
@@ -127,13 +129,13 @@ class Case:
         """Runs twice with different poison, since one of them could happen to be what a faulty kernel writes."""
         self._run(subject, NAN_POISON)
         self._judge(subject, found)
-        first = {name: operand.bits() for name, operand in self.outputs.items()}
+        first = {name: operand.bits() for name, operand in self.results.items()}
         self._require_intact_guards(subject)
 
         for replaced in (None, *subject.in_place):
             seconds = self._run(subject, HUGE_POISON, replaced)
             found.setdefault("seconds", seconds)
-            if differing := [name for name, operand in self.outputs.items() if operand.differs_from(first[name])]:
+            if differing := [name for name, operand in self.results.items() if operand.differs_from(first[name])]:
                 occasion = f"with out in place of {replaced}" if replaced else "in a second run"
                 try:
                     self._judge(subject, found)
@@ -149,6 +151,8 @@ class Case:
     def _run(self, subject: Subject, poison: int, replaced: str | None = None) -> float:
         for operand in self._written(subject).values():
             operand.poison(poison)
+        for name, operand in self.updated.items():
+            operand.restore(self._originals[name])
         if replaced:
             self.outputs["out"].copy_from(self.inputs[replaced])
         self.device.synchronize()
@@ -158,14 +162,14 @@ class Case:
         return time.perf_counter() - start
 
     def _require_intact_guards(self, subject: Subject) -> None:
-        for name, operand in self._written(subject).items():
+        for name, operand in (self._written(subject) | self.updated).items():
             if place := operand.find_stray_write():
                 raise Misconduct(f"it wrote outside {name}: {place}")
 
     def _judge(self, subject: Subject, found: dict[str, Any]) -> None:
         """Compares the outputs with what is expected, and notes the worst element in `found`."""
         compared = 0
-        for which, (name, output) in enumerate(self.outputs.items()):
+        for which, (name, output) in enumerate(self.results.items()):
             if not output.tensor.size:
                 continue
             worst, index, count = finding = self._expected.judge(which, output, subject.allowance)

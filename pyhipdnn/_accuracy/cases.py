@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from pyhipdnn import reference
+from pyhipdnn._accuracy.bounds import all_results
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import FLOAT_DTYPES, SHORT_NAMES, Tensor
@@ -20,7 +20,7 @@ OTHER_RANKS = ("5x7", "3x5x37", "2x3x5x7x4", "0x3x4x5", "2x3x0")
 
 
 def with_gradients(line: str) -> list[str]:
-    return [line, *map(str, Problem.parse(line).gradients().values())]
+    return [line, *dict.fromkeys(map(str, Problem.parse(line).gradients().values()))]
 
 
 class AwkwardView(NamedTuple):
@@ -54,8 +54,10 @@ class Scene:
         self.inputs = case.download_inputs()
 
     def right(self, **changes: Any) -> Any:
+        """The reference's result. Several, the updated inputs last, come as a list."""
         problem = self.case.problem.replace(**changes)
-        return problem.apply(getattr(reference, problem.function or ""), self.inputs)
+        results = all_results(problem, dict(zip(problem.INPUTS, self.inputs, strict=True)))
+        return results if len(results) > 1 else results[0]
 
     def with_element(self, position: int, change: Callable[[float], float]) -> Any:
         y = self.right()

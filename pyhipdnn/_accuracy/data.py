@@ -17,6 +17,8 @@ PERIOD = 32749
 """A prime, so that no usual stride, tile or power of two maps the data onto itself."""
 SWEEP_SIZE = 2**16
 """From this size on, a swept input can hold every 16-bit value."""
+LONGEST_LINE_WITH_NAN = 2000
+"""Extreme values repeat with the period. They would spoil nearly every longer sum, and leave nothing to compare."""
 
 NOT_FINITE = [math.nan, math.inf, -math.inf]
 _HUGE = {"float32": 1.8e16, "float64": 1e40}
@@ -35,6 +37,7 @@ def block(problem: Problem, name: str, data: Data, rng: np.random.Generator) -> 
     values = accuracy.ordinary(name, min(max(tensor.size, 1), PERIOD), rng)
     if data == "extreme":
         specials = rng.permutation(accuracy.extreme(name))[: len(values) // 3 + 1]
+        values = values + offset if (offset := accuracy.extreme_offset(name)) else values
         values[rng.choice(len(values), len(specials), replace=False)] = specials
     with np.errstate(over="ignore"):
         return values.astype(numpy_dtype(tensor.dtype))

@@ -30,7 +30,7 @@ class EveryElement:
     def __init__(self, problem: Problem, inputs: dict[str, GuardedArray]) -> None:
         self._problem = problem
         self._inputs = {name: operand.download() for name, operand in inputs.items()}
-        self._blocks = list(samples.blocks(problem)) if problem.out.size else []
+        self._blocks = list(samples.blocks(problem))
         self._known: dict[Allowance, list[list[Expected]]] = {}
 
     def _expect(self, block: samples.Block, allowance: Allowance) -> list[Expected]:
@@ -58,7 +58,8 @@ class SomeElements:
         self._known: dict[Allowance, list[Expected]] = {}
 
     def judge(self, which: int, output: GuardedArray, allowance: Allowance) -> Verdict:
-        small, arrays, index, pick = self._sample
+        small, arrays, places, pick, further_places = self._sample
+        index = further_places[which - 1] if which and further_places else places
         if allowance not in self._known:
             self._known[allowance] = [
                 Expected(value[pick], bound[pick]) for value, bound in expect(small, arrays, allowance)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pyhipdnn._accuracy.base import Arrays, Sample, accuracy_of
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray, Index
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._core.tensor import Tensor, numpy_dtype
 
 Integers = NDArray[np.int64]
 
@@ -28,6 +28,8 @@ def blocks(problem: Problem) -> Iterator[Block]:
     size = max(tensor.size for tensor in problem.operands if tensor)
     if not axes:
         yield Block((), dict.fromkeys(problem.INPUTS, ()))
+        return
+    if not problem.out.size:
         return
     axis = max(axes, key=lambda axis: min(shape[axis], size // _BLOCK_ELEMENTS))
     step = max(_BLOCK_ELEMENTS * shape[axis] // size, 1)
@@ -75,6 +77,27 @@ def some_points(shape: tuple[int, ...], count: int, rng: np.random.Generator) ->
 def subset(n: int, count: int, rng: np.random.Generator) -> Integers:
     """Distinct positions below `n`, among them the first and the last."""
     return np.arange(n) if n <= max(count, 2) else np.unique([0, n - 1, *rng.integers(n, size=max(count - 2, 0))])
+
+
+def index_of(shape: Sequence[int], chosen: Mapping[int, Integers]) -> Index:
+    """The chosen positions along some axes, and all along the others."""
+    return np.ix_(*(chosen.get(axis, np.arange(n)) for axis, n in enumerate(shape)))
+
+
+def whole_lines(
+    shape: Sequence[int], axes: Sequence[int], budget: int, rng: np.random.Generator
+) -> dict[int, Integers]:
+    """Positions along the other axes, which with all of `axes` give about `budget` elements."""
+    others = [axis for axis, n in enumerate(shape) if axis not in axes and n > 1]
+    each = (budget / 4 / math.prod(shape[axis] for axis in axes)) ** (1 / max(len(others), 1))
+    return {axis: subset(shape[axis], int(each), rng) for axis in others}
+
+
+def keep_only(operand: GuardedArray, index: Index) -> None:
+    """Sets every other element to 0."""
+    values = operand.gather(index)
+    operand.tile(np.zeros(1, numpy_dtype(operand.tensor.dtype)))
+    operand.scatter(index, values)
 
 
 def gather_channels(operand: GuardedArray, channels: Integers) -> Any:

@@ -24,6 +24,10 @@ ACTIVATIONS: dict[str, dict[str, float | str]] = {
     "silu": {"beta": 1.0},
     "gelu": {"approximate": "none"},
     "rectified_power": {"shift": 0.0, "scale": 1.0, "exponent": 1.0},
+    "relu6": {},
+    "hardsigmoid": {"alpha": 1 / 6, "beta": 0.5},
+    "hardswish": {},
+    "mish": {},
 }
 _BOUNDS = ("lower", "upper")
 

@@ -123,7 +123,19 @@ def rank(name: str, tensor: Tensor, lowest: int, highest: int) -> None:
 
 
 def axis(name: str, value: object, x: Tensor) -> int:
+    if not x.rank:
+        raise ValueError(f"{name} names an axis, but the array has none")
     return integer(name, value, -x.rank, x.rank - 1) % x.rank
+
+
+def axes(name: str, value: object, x: Tensor) -> tuple[int, ...]:
+    """One axis or several, in ascending order."""
+    values = value if is_sequence(value) else (value,)
+    assert isinstance(values, Collection)
+    found = sorted([axis(name, entry, x) for entry in values])
+    if not found or len(set(found)) < len(found):
+        raise ValueError(f"{name} must name at least one axis, and each only once, not {shown(value)}")
+    return tuple(found)
 
 
 def dtype(name: str, given: str, allowed: Sequence[str]) -> str:

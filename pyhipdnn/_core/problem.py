@@ -47,6 +47,8 @@ class Problem:
     """How many inputs the function takes by position only."""
     IN_PLACE: ClassVar[tuple[str, ...]] = ()
     """Inputs that every engine lets the output replace, given the same address and strides."""
+    UPDATED: ClassVar[tuple[str, ...]] = ()
+    """Inputs that a call also writes, such as running statistics."""
     INDICES: ClassVar[tuple[str, ...]] = ()
     """The operands that hold int64 positions. All others hold floats."""
     RESULTS: ClassVar[Any] = tuple
@@ -57,7 +59,7 @@ class Problem:
     out: Tensor = AUTOMATIC
     operands: tuple[Tensor | None, ...] = dataclasses.field(init=False, compare=False)
     """The tensors of INPUTS and OUTPUTS."""
-    _usual_out: Tensor = dataclasses.field(init=False, compare=False)
+    _usual_outputs: dict[str, Tensor] = dataclasses.field(init=False, compare=False)
 
     def __init_subclass__(cls) -> None:
         if "operator" in vars(cls):
@@ -74,9 +76,11 @@ class Problem:
                 checks.dtype(name, tensor.dtype, self.dtypes_of(name))
             elif name in self.INPUTS and defaults[name] is not None:
                 raise TypeError(f"{name} must be an array, not None")
+        self._set("_usual_outputs", {})
         self._check()
-        self._set("_usual_out", self.default_output())
-        self._settle_output("out", self._usual_out)
+        for name, tensor in self.updated.items():
+            _require_distinct_elements(name, tensor)
+        self._settle_output("out", self.default_output())
         self._set("operands", tuple([getattr(self, name) for name in self.INPUTS + self.OUTPUTS]))
 
     @classmethod
@@ -108,12 +112,12 @@ class Problem:
 
     def _settle_output(self, name: str, default: Tensor) -> None:
         given = getattr(self, name)
+        self._usual_outputs[name] = default
         if given is None or given is AUTOMATIC:
             self._set(name, default)
             return
         checks.matches(name, given, default.dtype, default.shape)
-        if given.may_repeat_elements:
-            raise ValueError(f"{name} has elements that may share memory: shape {given.shape}, strides {given.strides}")
+        _require_distinct_elements(name, given)
 
     @property
     def first(self) -> Tensor:
@@ -128,6 +132,10 @@ class Problem:
     @property
     def outputs(self) -> tuple[Tensor | None, ...]:
         return self.operands[len(self.INPUTS) :]
+
+    @property
+    def updated(self) -> dict[str, Tensor]:
+        return {name: tensor for name in self.UPDATED if (tensor := getattr(self, name))}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -150,7 +158,7 @@ class Problem:
 
     def _implied(self, name: str) -> object:
         """The value that the one-line form leaves out."""
-        return self._usual_out if name == "out" else _defaults(self.operator)[name]
+        return self._usual_outputs.get(name) or _defaults(self.operator)[name]
 
     def __str__(self) -> str:
         if "_text" not in vars(self):
@@ -173,6 +181,11 @@ class Problem:
             return _from_words(text.lstrip("\ufeff").split())
         except TypeError as error:
             raise ValueError(str(error)) from None
+
+
+def _require_distinct_elements(name: str, tensor: Tensor) -> None:
+    if tensor.may_repeat_elements:
+        raise ValueError(f"{name} has elements that may share memory: shape {tensor.shape}, strides {tensor.strides}")
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 _USUAL_RANK = 5
 _OPERATIONS = {"sigmoid": 5, "tanh": 14, "elu": 11, "softplus": 16, "silu": 12, "gelu": 16, "rectified_power": 14}
+_OPERATIONS |= {"hardsigmoid": 5, "hardswish": 6, "mish": 16}
 _memory = functools.cache(Memory)
 
 

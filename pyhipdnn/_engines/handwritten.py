@@ -10,7 +10,10 @@ from pyhipdnn.kernels.lang.versions import language_version
 
 
 class Handwritten(Engine):
-    """An operator offers `specialised` kernels where its operands suit them, and one `general` kernel for any."""
+    """An operator offers `specialised` kernels where its operands suit them, and one `general` kernel for any.
+
+    It has no `general` one if it copies whatever does not suit.
+    """
 
     name = ENGINE
 
@@ -23,10 +26,11 @@ class Handwritten(Engine):
     def _offered(self, problem: Problem, device: Device, *, with_general: bool) -> list[Candidate]:
         if not (kernels := problem.part("handwritten")):
             raise Declined(f"it has no kernel for {problem.operator}")
-        if not problem.out.size:
+        if not problem.out.size and not any(tensor.size for tensor in problem.outputs if tensor):
             return [Chain().finish(ENGINE, "empty")]
         found: list[Candidate] = kernels.specialised(problem, device)
-        return [*found, kernels.general(problem, device)] if with_general or not found else found
+        needs_general = not found or (with_general and hasattr(kernels, "general"))
+        return [*found, kernels.general(problem, device)] if needs_general else found
 
     def version(self, device: Device) -> str:
         return language_version()

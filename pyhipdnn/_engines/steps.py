@@ -1,14 +1,18 @@
 """Handwritten kernels as steps inside another candidate: copies, conversions and epilogues."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from pyhipdnn._core.problem import OPERATORS, Problem
 from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._engines.offers import cheapest
+
+P = TypeVar("P", bound=Problem)
 
 
 def best(problem: Problem, device: Device) -> Candidate:
@@ -25,6 +29,29 @@ def copy_problem(source: Tensor, destination: Tensor) -> Problem:
 
 def best_copy(source: Tensor, destination: Tensor, device: Device) -> Candidate:
     return best(copy_problem(source, destination), device)
+
+
+def through_copies(problem: Problem, layouts: Mapping[str, Tensor], inner: Candidate, device: Device) -> Candidate:
+    """`inner` is for the problem with `layouts` in place of those operands. They are copied in or out."""
+    chain, slots = Chain(), operand_slots(problem)
+    temporaries = {name: chain.temporary(tensor) for name, tensor in layouts.items()}
+    for name in filter(layouts.get, problem.INPUTS):
+        chain.add(best_copy(getattr(problem, name), layouts[name], device), slots[name], temporaries[name])
+    chain.add(inner, *(slots | temporaries).values())
+    for name in filter(layouts.get, problem.OUTPUTS):
+        chain.add(best_copy(layouts[name], getattr(problem, name), device), temporaries[name], slots[name])
+    return chain.finish(inner.engine, f"{inner.name}-staged")
+
+
+def on_dense_operands(
+    problem: P, orders: Mapping[str, Sequence[int]], offers: Callable[[P, Device], list[Candidate]], device: Device
+) -> list[Candidate]:
+    """What `offers` has for operands that are dense in these orders, with copies around it for those that are not."""
+    given = {name: tensor for name in orders if (tensor := getattr(problem, name, None))}
+    layouts = {n: Tensor.dense(t.dtype, t.shape, orders[n]) for n, t in given.items() if not t.is_dense(orders[n])}
+    if not layouts:
+        return offers(problem, device)
+    return [through_copies(problem, layouts, inner, device) for inner in offers(problem.replace(**layouts), device)]
 
 
 def best_epilogue(device: Device, **fields: Any) -> Candidate:

@@ -35,9 +35,9 @@ def identify(key: list[Any], arrays: Sequence[Any], out: Any, workspace: Any = N
     It may raise anything for an array that `find_library` has not admitted.
     """
     if out is not None:
-        is_pair = isinstance(out, tuple)
-        arrays = (*arrays, *out) if is_pair else (*arrays, out)
-        key.append(is_pair and (len(out),))
+        is_tuple = isinstance(out, tuple)
+        arrays = (*arrays, *out) if is_tuple else (*arrays, out)
+        key.append(is_tuple and (len(out),))
     if workspace is not None:
         arrays = (*arrays, workspace)
     pointers = []

@@ -1,6 +1,7 @@
 """Outputs that share memory with inputs."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 from pyhipdnn._core.errors import Declined, NotSupportedError
@@ -13,7 +14,7 @@ from pyhipdnn._planning.choice import Choice, choose
 
 
 class Hazard(NamedTuple):
-    """An output and an earlier operand, by their indices, that meet if `low < output - operand < high` in addresses."""
+    """A written operand and another, by their indices, that meet if `low < written - other < high` in addresses."""
 
     written: int
     other: int
@@ -21,19 +22,27 @@ class Hazard(NamedTuple):
     high: int
     in_place: bool
     """Whether the very same address is safe."""
+    refusal: str
+    """Empty if a temporary resolves it."""
 
 
 def hazards(problem: Problem, given_outputs: int) -> list[Hazard]:
     """Everything to test in a call whose first `given_outputs` outputs are the caller's."""
-    names, operands = (*problem.INPUTS, *problem.OUTPUTS), problem.operands
+    if not (given_outputs or problem.UPDATED):
+        return []
+    names, operands = (*problem.INPUTS, *problem.OUTPUTS[:given_outputs]), problem.operands
+    given = [(index, name, t) for index, (name, t) in enumerate(zip(names, operands, strict=False)) if t and t.size]
     found = []
-    for written in range(len(problem.INPUTS), len(problem.INPUTS) + given_outputs):
-        for other, tensor in enumerate(operands[:written]):
-            output = operands[written]
-            if output and tensor and output.size and tensor.size:
-                in_place = names[other] in problem.IN_PLACE and tensor.strides == output.strides
-                low, high = tensor.span[0] - output.span[1], tensor.span[1] - output.span[0]
-                found.append(Hazard(written, other, low, high, in_place))
+    for (other, other_name, tensor), (written, name, output) in itertools.combinations(given, 2):
+        if other_name in problem.UPDATED or name in problem.UPDATED:
+            refusal = f"{other_name} and {name} must not overlap or interleave, since one is updated in place"
+        elif name in problem.OUTPUTS:
+            refusal = "the arrays in out must not overlap or interleave" if other_name in problem.OUTPUTS else ""
+        else:
+            continue
+        in_place = other_name in problem.IN_PLACE and name == "out" and tensor.strides == output.strides
+        low, high = tensor.span[0] - output.span[1], tensor.span[1] - output.span[0]
+        found.append(Hazard(written, other, low, high, in_place, refusal))
     return found
 
 

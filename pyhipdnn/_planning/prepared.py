@@ -38,21 +38,30 @@ class Request(NamedTuple):
         kind, first_name = self.kind, self.kind.INPUTS[0]
         library = find_library(first_name, self.inputs[0])
         device = library.device(self.inputs[0])
-        if isinstance(self.out, tuple) and not (len(self.out) == len(kind.OUTPUTS) == 2 and self.out[1] is not None):
-            pair = "".join(f", or with return_{name}=True a pair of arrays" for name in kind.OUTPUTS[1:])
-            raise TypeError(f"out must be an array{pair}")
+        if isinstance(self.out, tuple) and not (2 <= len(self.out) <= len(kind.OUTPUTS) and self.out[1] is not None):
+            raise _wrong_out(kind)
         fields = dict(zip(kind.OPTIONS, self.options, strict=True))
         for name, array in zip((*kind.INPUTS, *kind.OUTPUTS), (*self.inputs, *self.outputs), strict=False):
-            if array is None and name in kind.INPUTS:
+            if array is None and name != "out":
                 fields[name] = None
                 continue
             owner = find_library(name, array)
             if (other := owner.device(array)) is not device:
                 raise TypeError(f"{name} is on {other}, but {first_name} is on {device}")
             fields[name] = owner.tensor(name, array, kind.dtypes_of(name))
-            if name in kind.OUTPUTS and not owner.is_writable(array):
+            if (name in kind.OUTPUTS or name in kind.UPDATED) and not owner.is_writable(array):
                 raise ValueError(f"{name} is read-only")
-        return kind(**fields), device, library
+        problem = kind(**fields)
+        if isinstance(self.out, tuple) and any(getattr(problem, n) and not fields.get(n) for n in kind.OUTPUTS):
+            raise _wrong_out(kind)
+        return problem, device, library
+
+
+def _wrong_out(kind: type[Problem]) -> TypeError:
+    last = kind.OUTPUTS[-1]
+    if f"return_{last}" in kind.OPTIONS:
+        return TypeError(f"out must be an array, or with return_{last}=True a pair of arrays")
+    return TypeError(f"out must be an array{', or a tuple with one for each result' * (len(kind.OUTPUTS) > 1)}")
 
 
 def _each(out: Any) -> tuple[Any, ...]:
@@ -87,26 +96,26 @@ class Prepared:
     def __init__(self, request: Request, library: ArrayLibrary, choices: Choices, workspace: Any = None) -> None:
         problem, given = choices.problem, len(request.outputs)
         self._library, self._choices, self._device = library, choices, choices.device
-        self._results, self._is_given_both = type(problem).RESULTS, given > 1
+        self._results, self._updated = type(problem).RESULTS, [problem.INPUTS.index(name) for name in problem.updated]
         self._hazards = hazards(problem, given)
         self._allocators = [library.allocator(tensor, self._device) for tensor in problem.outputs[given:] if tensor]
-        self._absent = [0] * problem.outputs.count(None)
+        self._absent = [0] * problem.outputs[given:].count(None)
         self._workspace_bytes = 0 if workspace is None else _workspace_buffer(workspace, self._device)[1]
         given_operands = enumerate(() if workspace is None else problem.operands[: len(problem.INPUTS) + given])
         self._spans = [(index, *tensor.span) for index, tensor in given_operands if tensor and tensor.size]
         arrays = (*request.inputs, *request.outputs, workspace)
         libraries = {find_library("an array", array) for array in arrays if array is not None}
-        writes = bool(given) or workspace is not None
+        writes = bool(given or self._updated) or workspace is not None
         self._is_simple = libraries == {library} and not library.needs_notice(writes=writes)
 
     def overlaps(self, pointers: Sequence[int]) -> bool:
         """Whether an output shares memory with an input in a way that needs a temporary."""
         found = False
-        for written, other, low, high, in_place in self._hazards:
+        for written, other, low, high, in_place, refusal in self._hazards:
             distance = pointers[written] - pointers[other]
             if low < distance < high and (distance or not in_place):
-                if other >= len(self._choices.problem.INPUTS):
-                    raise ValueError("the two arrays in out must not overlap or interleave")
+                if refusal:
+                    raise ValueError(refusal)
                 found = True
         return found
 
@@ -117,7 +126,7 @@ class Prepared:
         if stream is None:
             with device.selected():
                 return self.run(pointers, inputs, out, workspace)
-        work, needed, _ = self._choices[out is not None and self.overlaps(pointers)]
+        work, needed, _ = self._choices[bool(self._hazards) and self.overlaps(pointers)]
         scratch = 0
         if workspace is not None:
             scratch = pointers.pop()
@@ -125,20 +134,19 @@ class Prepared:
                 self._check_workspace(scratch, needed, pointers)
         elif needed:
             _alive_until_queued, scratch = library.scratch(needed, device, stream)
-        result = self._results(out) if self._is_given_both else out
+        results = given = _each(out)
         for allocate in self._allocators:
             array, address = allocate()
             pointers.append(address)
-            result = array if result is None else self._results((result, array))
+            results += (array,)
         pointers += self._absent
         if self._is_simple:
             work(pointers, scratch, stream)
-            return result
-        given = _each(out)
-        with in_order(device, stream, inputs, (*given, workspace)):
-            work(pointers, scratch, stream)
-        results = (*given, *(library.deliver(array, inputs[0]) for array in _each(result)[len(given) :]))
-        return self._results(results) if isinstance(result, tuple) else results[0]
+        else:
+            with in_order(device, stream, inputs, (*given, workspace, *(inputs[index] for index in self._updated))):
+                work(pointers, scratch, stream)
+            results = (*given, *(library.deliver(array, inputs[0]) for array in results[len(given) :]))
+        return results[0] if len(results) == 1 else self._results(results)
 
     def _check_workspace(self, address: int, needed: int, pointers: Sequence[int]) -> None:
         _require_room(address, self._workspace_bytes, needed)

@@ -24,7 +24,7 @@ def subject(function: Callable[..., Any], case: Case) -> Subject:
             raise Misconduct(f"it raised {type(error).__name__}: {error}") from error
         if returned is None:
             return
-        arrays = returned if isinstance(returned, tuple) else (returned,)
+        arrays = [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
         if len(arrays) != len(outputs):
             raise Misconduct(f"it returned {len(arrays)} arrays, not {len(outputs)}")
         for (name, operand), array, offered in zip(case.outputs.items(), arrays, outputs, strict=True):

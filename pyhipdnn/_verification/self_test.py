@@ -57,7 +57,10 @@ def _examine(case: Case, compute: Callable[[Scene], Any], written: slice) -> Res
 
     def function(*arrays: Any, out: Any) -> None:
         scene.runs += 1
-        values = np.ascontiguousarray(compute(scene), out.dtype)
-        out.reshape(-1)[written] = case.device.upload(values.reshape(-1)[written])
+        computed = compute(scene)
+        results = computed if isinstance(computed, list) else [computed]
+        for values, operand in zip(results, case.results.values(), strict=True):
+            values = np.ascontiguousarray(values, operand.array.dtype)
+            operand.array.reshape(-1)[written] = case.device.upload(values.reshape(-1)[written])
 
     return case.examine(own_function.subject(function, case))

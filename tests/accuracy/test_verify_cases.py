@@ -10,6 +10,7 @@ from pyhipdnn import reference
 from pyhipdnn._accuracy.base import Allowance, Effort
 from pyhipdnn._accuracy.bounds import expect
 from pyhipdnn._accuracy.case import Case, require_room
+from pyhipdnn._accuracy.cases import Scene
 from pyhipdnn._accuracy.comparison import compare
 from pyhipdnn._accuracy.expectations import THOROUGH
 from pyhipdnn._core.problem import Problem
@@ -25,14 +26,14 @@ RELU = Problem.parse("activation x=f32:3x7x11 activation=relu")
 
 def by_reference(case, spoil=lambda y, inputs: y):
     """The reference, rounded once, as a subject. `spoil` may plant a fault in the float64 result."""
-    problem = case.problem
 
     def function(*arrays, out, **keywords):
         inputs = case.download_inputs()
-        results = spoil(problem.apply(getattr(reference, problem.function), inputs), inputs)
-        for result, array in zip(*((r if isinstance(out, tuple) else (r,)) for r in (results, out)), strict=True):
+        right = Scene(case).right()
+        results = right if isinstance(right, list) else [spoil(right, inputs)]
+        for result, operand in zip(results, case.results.values(), strict=True):
             with np.errstate(all="ignore"):
-                array[...] = case.device.upload(np.array(result, array.dtype, order="C"))
+                operand.array[...] = case.device.upload(np.array(result, operand.array.dtype, order="C"))
 
     return own_function.subject(function, case)
 
@@ -54,7 +55,8 @@ def test_rounded_reference_passes_the_built_in_problems(host, data, effort):
         if problem.first.size < 2**16:
             result = examine(str(problem), host, data=data, effort=effort)
             assert result.status == "passed", result
-            assert effort is ALWAYS_SAMPLED or result.compared == sum(t.size for t in problem.outputs if t)
+            written = [*filter(None, problem.outputs), *problem.updated.values()]
+            assert effort is ALWAYS_SAMPLED or result.compared == sum(tensor.size for tensor in written)
 
 
 SAMPLED = [

@@ -5,6 +5,7 @@ import enum
 import math
 import pickle
 import re
+from dataclasses import MISSING, fields
 from fractions import Fraction
 from pathlib import Path
 
@@ -168,7 +169,7 @@ def problems(draw, kind):
         "padding": draw(st.just("same") | padding | per_axis(padding | st.tuples(padding, padding))),
     }
     y_shape = x_shape
-    if "groups" in kind.OPTIONS:
+    if {"groups", "stride"} <= set(kind.OPTIONS):
         y_shape = Conv(x=Tensor.dense(dtype, x_shape), w=Tensor.dense(dtype, w_shape), **geometry).out.shape
     if "window" in kind.OPTIONS:
         geometry |= {"window": w_shape[2:], "ceil_mode": draw(st.booleans())}
@@ -181,15 +182,18 @@ def problems(draw, kind):
     required = {name: st.just(value) for name, value in (geometry | {"x_shape": x_shape, "w_shape": w_shape}).items()}
     required |= {"x": tensors(dtype, x_shape), "w": tensors(dtype, w_shape), "dy": tensors(dtype, y_shape)}
     required |= {"mean": each, draw(st.sampled_from(["var", "inv_std"])): each}
-    required |= {"size": st.integers(1, 2**31 - 1), "activation": activations()}
+    required |= {"size": st.integers(1, 2**31 - 1), "activation": activations(), "y": tensors(dtype, x_shape)}
+    required |= {f.name: each for f in fields(kind) if f.name in ("weight", "inv_std") and f.default is MISSING}
     optional = {"weight": each, "bias": each, "residual": tensors(dtype, y_shape), "alpha": REALS, "beta": REALS}
     optional |= dict.fromkeys(("k", "eps"), st.floats(1e-30, 1e30))
     optional |= dict.fromkeys(("return_scale", "return_indices", "deterministic", "allow_tf32"), st.booleans())
     optional |= {"convention": st.just("torch"), "workspace_limit": st.integers(0, 2**64)}
     optional |= {"output_padding": st.integers(0, 1), "channel_axis": st.just(1 - rank)}
+    optional |= {"axis": st.just(1 - rank), "training": st.booleans(), "coordinates": st.just("asymmetric")}
+    optional = {name: values for name, values in optional.items() if name not in required}
     required, optional = (
-        {name: values for name, values in fields.items() if name in kind.INPUTS + kind.OPTIONS}
-        for fields in (required, optional)
+        {name: values for name, values in drawn.items() if name in kind.INPUTS + kind.OPTIONS}
+        for drawn in (required, optional)
     )
     try:
         problem = kind(**draw(st.fixed_dictionaries(required, optional=optional)))

@@ -6,10 +6,9 @@ import struct
 
 import amd_code
 import pytest
-from kernel_families import MODULES, all_factories, compiled, functions, launches, wide_modules
+from kernel_families import MODULES, all_factories, compiled, functions, launches, one_of_each, wide_modules
 from llvmlite import binding as llvm
 
-from pyhipdnn._core.tensor import FLOAT_DTYPES
 from pyhipdnn._devices.compilers import CompilerProcess
 from pyhipdnn.kernels.targets.amd_linker import link
 
@@ -17,10 +16,18 @@ from pyhipdnn.kernels.targets.amd_linker import link
 MACHINES = {"gfx90a": 0x3F, "gfx950": 0x4F, "gfx1030": 0x36, "gfx1151": 0x4A, "gfx1201": 0x4E}
 
 
-@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
-@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
-def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(arch, dtype):
-    found = compiled("llvm", arch, launches(arch, dtype))
+# A kernel takes a second to compile, so the architectures share the dtypes. The largest variants are in float16.
+@pytest.mark.parametrize(
+    ("arch", "dtype", "variants"),
+    [
+        ("gfx942", "float16", launches),
+        ("gfx942", "float64", one_of_each),
+        ("gfx1100", "float32", launches),
+        ("gfx1100", "bfloat16", one_of_each),
+    ],
+)
+def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(arch, dtype, variants):
+    found = compiled("llvm", arch, variants(arch, dtype))
     assert {launch.factory for launch, _ in found} == all_factories(dtype)
     for launch, code in found:
         amd_code.check_launchable(launch, code, arch)

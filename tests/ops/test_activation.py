@@ -27,6 +27,10 @@ UNUSUAL = [
     Activation("gelu"),
     Activation("gelu", approximate="tanh"),
     Activation("rectified_power", shift=1, scale=0.5, exponent=2.5),
+    Activation("relu6"),
+    Activation("hardsigmoid", alpha=0.2, beta=0.4),
+    Activation("hardswish"),
+    Activation("mish"),
 ]
 DEGENERATE = [
     Activation("leaky_relu", negative_slope=0),
@@ -42,6 +46,8 @@ DEGENERATE = [
     Activation("rectified_power", exponent=0),
     Activation("rectified_power", shift=2, scale=0, exponent=3),
     Activation("rectified_power", scale=-1, exponent=-0.5),
+    Activation("hardsigmoid", alpha=0),
+    Activation("hardsigmoid", alpha=-0.5),
 ]
 
 

@@ -24,6 +24,10 @@ from pyhipdnn._verification.coverage import built_in_problems
 PUBLIC = [name for name, kind in OPERATORS.items() if kind.function]
 
 
+def listed(returned):
+    return [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
+
+
 class Example:
     """An operator's first built-in case, with arrays on the host."""
 
@@ -42,19 +46,22 @@ class Example:
         return [None if array is None else on(device, change(array)) for array in self.host]
 
     def call(self, arrays, **keywords):
-        return self.problem.apply(self.function, arrays, **keywords)
+        """The list of its results."""
+        return listed(self.problem.apply(self.function, arrays, **keywords))
 
     def ask(self, question, arrays, **keywords):
         """`explain` or `plan`."""
         return self.problem.apply(lambda *first, **named: question(self.function, *first, **named), arrays, **keywords)
 
-    def check(self, device, arrays, result, engine=None):
-        """Holds `result` to the bound of the candidate that these arrays get."""
+    def check(self, device, arrays, results, engine=None):
+        """Holds `results` to the bound of the candidate that these arrays get."""
         explanation = self.ask(pyhipdnn.explain, arrays, engine=engine)
         offered = {str(c): c for c in survey(explanation.problem, device, engine).candidates}
         named = zip(self.problem.INPUTS, self.host, strict=True)
         inputs = {name: array for name, array in named if array is not None}
-        assert_accurate(self.problem, inputs, [fetch(device, result)], offered[str(explanation.candidates[0])])
+        assert_accurate(
+            self.problem, inputs, [fetch(device, r) for r in results], offered[str(explanation.candidates[0])]
+        )
 
 
 @pytest.fixture(params=PUBLIC)
@@ -95,17 +102,17 @@ def test_the_one_line_form_names_the_call(example):
 def test_each_dtype_is_accurate_and_the_inputs_stay(device, operator, dtype):
     example = Example(operator, dtype)
     arrays = example.on(device)
-    result = example.call(arrays)
-    assert (type(result), result.dtype) == (type(arrays[0]), arrays[0].dtype)
-    example.check(device, arrays, result)
+    results = example.call(arrays)
+    assert (type(results[0]), results[0].dtype) == (type(arrays[0]), arrays[0].dtype)
+    example.check(device, arrays, results)
     assert fetch(device, arrays[0]).tobytes() == example.host[0].tobytes()
 
 
 @pytest.mark.parametrize("layout", ["last", "fortran", "reversed", "sliced", "offset", "split"])
 def test_any_view_works_and_the_result_has_the_first_arrays_order(device, example, layout):
     arrays = example.on(device, lambda array: laid_out(array, layout) if array.ndim > 1 else array)
-    result = example.call(arrays)
-    example.check(device, arrays, result)
+    result, *others = example.call(arrays)
+    example.check(device, arrays, [result, *others])
     if layout in ("last", "fortran") and 1 not in (*result.shape, *arrays[0].shape):
         assert list(np.argsort(result.strides)) == list(np.argsort(arrays[0].strides))
 
@@ -117,27 +124,30 @@ def test_a_broadcast_and_read_only_input_works(example):
 
 def test_an_empty_batch_gives_the_references_result(device, operator):
     example = Example(operator, batch=0)
-    expected = example.problem.apply(getattr(reference, example.problem.function), example.host)
-    np.testing.assert_array_equal(fetch(device, example.call(example.on(device))), expected, strict=False)
-    assert example.problem.out.shape == expected.shape
+    expected = listed(example.problem.apply(getattr(reference, example.problem.function), example.host))
+    for result, right in zip(example.call(example.on(device)), expected, strict=True):
+        np.testing.assert_array_equal(fetch(device, result), right, strict=False)
+        assert result.shape == right.shape
 
 
 def test_other_libraries_get_their_own_arrays_with_the_same_values(example):
     expected = example.call(example.host)
     for library in map(pytest.importorskip, ("torch", "array_api_strict")):
         arrays = [None if array is None else library.from_dlpack(array.copy()) for array in example.host]
-        result = example.call(arrays)
-        assert type(result) is type(arrays[0])
-        np.testing.assert_array_equal(np.from_dlpack(result), expected)
+        for result, right in zip(example.call(arrays), expected, strict=True):
+            assert type(result) is type(arrays[0])
+            np.testing.assert_array_equal(np.from_dlpack(result), right)
 
 
 def test_out_is_returned_and_may_overlap_the_input(device, example):
     first, arrays, out = example.problem.first, example.on(device), example.problem.out
     buffer = device.upload(np.concatenate([example.host[0].ravel(), np.zeros(out.size + 4, np.float32)]))
     arrays[0], given = buffer[: first.size].reshape(first.shape), buffer[4 : 4 + out.size].reshape(out.shape)
-    expected = fetch(device, example.call(arrays, engine="numba"))
-    assert example.call(arrays, out=given, engine="numba") is given
-    np.testing.assert_array_equal(fetch(device, given), expected)
+    expected = [fetch(device, result) for result in example.call(arrays, engine="numba")]
+    results = example.call(arrays, out=given, engine="numba")
+    assert results[0] is given
+    for result, right in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(fetch(device, result), right)
 
 
 def test_errors_name_the_argument_and_come_before_anything_is_written(example):
@@ -166,14 +176,15 @@ def test_every_option_is_checked(example):
 def test_a_plan_repeats_the_call_bit_for_bit(device, example):
     arrays = example.on(device)
     plan = pickle.loads(pickle.dumps(example.ask(pyhipdnn.plan, arrays, engine="numba")))
-    expected = fetch(device, example.call(arrays, engine="numba"))
-    assert fetch(device, plan(*arrays)).tobytes() == expected.tobytes()
+    for result, right in zip(listed(plan(*arrays)), example.call(arrays, engine="numba"), strict=True):
+        assert fetch(device, result).tobytes() == fetch(device, right).tobytes()
 
 
 def test_a_plan_runs_on_the_current_stream_and_can_be_captured(gpu, example):
     import cupy
 
-    arrays, out = example.on(gpu), cupy.zeros(example.problem.out.shape, np.float32)
+    arrays, results = example.on(gpu), [cupy.zeros(t.shape, np.float32) for t in example.problem.outputs if t]
+    out = tuple(results) if len(results) > 1 else results[0]
     plan = example.ask(pyhipdnn.plan, arrays, out=out)
     workspace = gpu.allocate(plan.workspace_size)
     gpu.synchronize()
@@ -181,9 +192,9 @@ def test_a_plan_runs_on_the_current_stream_and_can_be_captured(gpu, example):
         stream.begin_capture()
         plan(*arrays, out=out, workspace=workspace)
         graph = stream.end_capture()
-        assert not gpu.download(out).any()
+        assert not gpu.download(results[0]).any()
         graph.launch(stream)
-        example.check(gpu, arrays, out)
+        example.check(gpu, arrays, results)
 
 
 def test_another_batch_needs_no_other_kernel(device, operator):
@@ -204,12 +215,12 @@ def test_the_axes_that_it_may_be_split_along_are_independent(example):
     problem = example.problem
     arrays = {name: a.astype(float) for name, a in zip(problem.INPUTS, example.host, strict=True) if a is not None}
     axes, whole_inputs = accuracy_of(problem).splitting()
-    [(whole, _)] = expect(problem, arrays, Allowance())
+    (whole, _), *others = expect(problem, arrays, Allowance())
     for axis in axes:
         part = (*[slice(None)] * axis, slice(1, 2))
         sliced = {name: array if name in whole_inputs else array[part] for name, array in arrays.items()}
         np.testing.assert_allclose(expect(problem, sliced, Allowance())[0].value, whole[part], rtol=1e-12)
-    assert axes or problem.prefers_vendor
+    assert not (axes and others)  # a slice of the first result says nothing of a parameter's gradient
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if Example(name).problem.gradients()])
@@ -219,14 +230,16 @@ def test_its_gradients_are_the_slopes_of_its_reference(name):
     dy = rng.standard_normal(problem.out.shape)
 
     def by_reference(problem, arrays):
-        return problem.apply(getattr(reference, problem.function), [arrays.get(name) for name in problem.INPUTS])
+        returned = problem.apply(getattr(reference, problem.function), [arrays.get(name) for name in problem.INPUTS])
+        return dict(zip(problem.OUTPUTS, listed(returned), strict=False))
 
     for wanted, gradient in problem.gradients().items():
         arrays[wanted] = rng.standard_normal(arrays[wanted].shape)  # with no ties, where a maximum has no slope
         nudge = rng.standard_normal(arrays[wanted].shape)
         above, below = (by_reference(problem, arrays | {wanted: arrays[wanted] + s * nudge}) for s in (step, -step))
-        slope = np.vdot(dy, above - below) / (2 * step)
-        assert np.vdot(by_reference(gradient, arrays | {"dy": dy}), nudge) == pytest.approx(slope, rel=1e-5)
+        slope, kept = np.vdot(dy, above["out"] - below["out"]) / (2 * step), by_reference(problem, arrays)
+        found = by_reference(gradient, arrays | kept | {"dy": dy, "y": kept["out"]})
+        assert np.vdot(found.get(f"d{wanted}", found["out"]), nudge) == pytest.approx(slope, rel=1e-5)
 
 
 def test_an_operator_must_state_what_has_no_safe_default():

@@ -34,6 +34,10 @@ ACTIVATIONS = {
     Activation("softplus", beta=-2): (lambda x: -F.softplus(-x, 2, 500), [-INF, 0], [1, 0]),
     Activation("silu", beta=1.7): (lambda x: F.silu(1.7 * x) / 1.7, [0, INF], [0, 1]),
     Activation("silu", beta=0): (lambda x: x / 2, [-INF, INF], [0.5, 0.5]),
+    Activation("relu6"): (F.relu6, [0, 6], [0, 0]),
+    Activation("hardsigmoid", alpha=0.2): (lambda x: (0.2 * x + 0.5).clamp(0, 1), [0, 1], [0, 0]),
+    Activation("hardswish"): (F.hardswish, [0, INF], [0, 1]),
+    Activation("mish"): (F.mish, [0, INF], [0, 1]),
     Activation("gelu"): (F.gelu, [0, INF], [0, 1]),
     Activation("gelu", approximate="tanh"): (lambda x: F.gelu(x, approximate="tanh"), [0, INF], [0, 1]),
     Activation("rectified_power", shift=1, scale=-0.5, exponent=2.5): (

@@ -14,6 +14,7 @@ from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn.kernels.lang.tiles import Tile
 
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
+MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -53,6 +54,13 @@ avg_pool_backward dy=T:1x2x9x16 x_shape=1,2,9,16 window=3 stride=1 padding=1
 adaptive_avg_pool x=T:2x5x7x7 size=1
 adaptive_avg_pool x=T:1x16x20x20:last size=1
 adaptive_avg_pool_backward dy=T:2x16x1x1 x_shape=2,16,3,3 out=T:2x16x3x3:last
+batchnorm_training x=T:1x2x96x96 weight=S:2 running_mean=S:2 running_var=S:2 activation=relu
+layer_norm_backward dy=T:70x64 x=T:70x64 weight=T:64
+softmax x=T:1x40000
+log_softmax_backward dy=T:3x64 y=T:3x64
+prelu x=T:1x2x64 weight=T:2
+prelu_backward dy=T:1x2x64 x=T:1x2x64 weight=T:2
+resize x=T:1x8x3x4:last size=5,9
 """
 # The largest windows need the most registers.
 _LARGEST = """
@@ -64,6 +72,7 @@ lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
 conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
+batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
 """
 # From 2^30 elements on, indices have 64 bits.
 _HUGE = """
@@ -122,9 +131,13 @@ def functions(module):
     return [node for node in source.body if isinstance(node, ast.FunctionDef)]
 
 
+def _makes_a_body(function):
+    return any(isinstance(node, ast.FunctionDef) and not node.decorator_list for node in function.body)
+
+
 def all_factories(dtype):
     """Those in the source, less the ones for CPUs and for narrower dtypes."""
-    factories = {f"{module}.{f.name}" for module in MODULES for f in functions(module) if f.name[0] != "_"}
+    factories = {f"{module}.{f.name}" for module in MODULES for f in functions(module) if _makes_a_body(f)}
     unused = [
         "batchnorm.planes",
         "batchnorm.columns",
@@ -134,7 +147,7 @@ def all_factories(dtype):
 
 
 def wide_modules(dtype):
-    return set(MODULES) - {"conv", *["lrn_within"] * (dtype == "float64")}
+    return set(MODULES) - {"conv", "partials", *["lrn_within"] * (dtype == "float64")}
 
 
 def cached(compiler, arch, wanted):

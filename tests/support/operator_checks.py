@@ -101,7 +101,7 @@ def check(device, function, /, *arguments, engine=None, every=False, **keywords)
         if "out" in keywords:
             named["out"] = on(device, keywords["out"])
         returned = function(*placed, **named, engine=forced)
-        outputs = returned if isinstance(returned, tuple) else (returned,)
+        outputs = [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
         assert "out" not in named or outputs[0] is named["out"]
         assert (type(outputs[0]), outputs[0].dtype) == (type(placed[0]), placed[0].dtype)
         outputs = [fetch(device, output) for output in outputs]

@@ -188,7 +188,9 @@ def test_self_test_fails_on_a_blind_harness(monkeypatch):
 def test_default_run_covers_every_operator_with_few_kernels():
     problems = built_in_problems(full=False)
     assert {problem.operator for problem in problems} == {name for name, kind in OPERATORS.items() if kind.function}
-    assert len({k for problem in problems for c in survey(problem, cpu()).candidates for k in c.kernels}) <= 55
+    assert len({k for problem in problems for c in survey(problem, cpu()).candidates for k in c.kernels}) <= 3 * len(
+        OPERATORS
+    )
 
 
 def test_full_run_sweeps_every_activation_in_both_directions():

@@ -16,7 +16,8 @@ from pyhipdnn._ops.activation.problem import Activate, ActivateBackward, Convert
 
 # Where exponentials overflow or underflow, and where implementations usually change formula.
 _THRESHOLDS = (1e-8, 1e-6, 1e-4, 1e-2, 5.0, 9.0, 12.0, 17.0, 20.0, 40.0, 80.0, 89.0, 100.0, 700.0, 750.0, 1e4)
-_PIECEWISE_LINEAR = ("identity", "relu", "leaky_relu", "clamp", "abs")
+_PIECEWISE_LINEAR = ("identity", "relu", "leaky_relu", "clamp", "abs", "relu6")
+_FIXED_KINKS = {"relu6": [0.0, 6.0], "hardswish": [-3.0, 3.0]}
 
 
 class ActivationAccuracy(Accuracy[Activate | ActivateBackward]):
@@ -49,7 +50,8 @@ class ActivationAccuracy(Accuracy[Activate | ActivateBackward]):
         parameters = self.problem.activation.parameters
         if parameters.get("scale"):
             return [-parameters["shift"] / parameters["scale"]]
-        return [parameters.get("lower", 0.0), parameters.get("upper", 0.0)]
+        fixed = _FIXED_KINKS.get(self.problem.activation.name)
+        return fixed or [parameters.get("lower", 0.0), parameters.get("upper", 0.0)]
 
     def swept_input(self) -> str:
         return "x"

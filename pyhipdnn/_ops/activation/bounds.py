@@ -38,6 +38,8 @@ def activated(activation: Activation, x: Floats, dy: Floats | None, relative: fl
     error = relative * np.where(np.isfinite(terms), terms, np.abs(value))
     if activation.name == "rectified_power":
         error = np.fmax(error, _through_base(activation, x, dy, value, relative))
+    if activation.name == "hardsigmoid":
+        error = np.fmax(error, _through_line(activation, x, dy, relative))
     return Expected(value, error)
 
 
@@ -57,10 +59,10 @@ def _derivative_terms(activation: Activation, x: Floats, derivative: Floats) -> 
         return np.asarray(s + s**2)
     if activation.name == "tanh":
         return np.asarray(abs(parameters["alpha"] * parameters["beta"]) * (1 + np.tanh(parameters["alpha"] * x) ** 2))
-    if activation.name in ("silu", "gelu"):
-        # Both are x * gate(x), whose derivative is gate + x * gate'.
-        gate = np.where(np.abs(x) < 1e-300, 0.5, reference.activate(x, activation) / x)
-        gate_terms: Floats = gate if activation.name == "silu" else 0.5 + np.abs(gate - 0.5)
+    if activation.name in ("silu", "gelu", "mish"):
+        # Each is x * gate(x), whose derivative is gate + x * gate'.
+        gate = np.where(np.abs(x) < 1e-300, derivative, reference.activate(x, activation) / x)
+        gate_terms: Floats = 0.5 + np.abs(gate - 0.5) if activation.name == "gelu" else gate
         return np.asarray(gate_terms + np.abs(derivative - gate))
     return np.abs(derivative)
 
@@ -73,3 +75,14 @@ def _through_base(activation: Activation, x: Floats, dy: Floats | None, value: F
     moved = (np.abs(np.where(b > 0, factor * b**power, 0) - value) for b in (base - error, base + error))
     at_a_pole = (power < 0) & (np.abs(base) < error)
     return np.where(np.isfinite(base), np.where(at_a_pole, np.inf, np.fmax(*moved)), 0)
+
+
+def _through_line(activation: Activation, x: Floats, dy: Floats | None, relative: float) -> Floats:
+    """The two terms of hardsigmoid's line may cancel, and their rounding may move it across a kink."""
+    alpha, beta = activation.parameters["alpha"], activation.parameters["beta"]
+    line, error = alpha * x + beta, relative * (np.abs(alpha * x) + abs(beta))
+    is_near = np.abs(line - 0.5) - 0.5 < error
+    if dy is None:
+        return np.where(is_near, error, 0)
+    other_slope = np.abs(dy * alpha) * (1 + 2**-7)  # as it may be stored in 16 bits
+    return np.where(is_near & (np.abs(line - 0.5) - 0.5 > -error), other_slope, 0)

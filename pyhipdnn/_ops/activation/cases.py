@@ -26,10 +26,14 @@ EVERY_ACTIVATION = (
     "gelu",
     "gelu,approximate:tanh",
     "rectified_power,shift:0.75,scale:1.5,exponent:2.5",
+    "relu6",
+    "hardsigmoid,alpha:0.3,beta:0.4",
+    "hardswish",
+    "mish",
 )
 _OTHER_PARAMETERS = (
     *("leaky_relu", "clamp,upper:6", "tanh", "elu", "softplus", "silu", "rectified_power"),
-    *("softplus,beta:-0.5", "rectified_power,shift:1,scale:-0.5,exponent:-0.75"),
+    *("softplus,beta:-0.5", "rectified_power,shift:1,scale:-0.5,exponent:-0.75", "hardsigmoid"),
 )
 
 

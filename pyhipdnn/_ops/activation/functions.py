@@ -111,3 +111,25 @@ def rectified_power(
     return dispatch(
         Activate, (x,), (_activation("rectified_power", shift=shift, scale=scale, exponent=exponent),), out, engine
     )
+
+
+def relu6(x: Array, /, *, out: Array = None, engine: str | None = None) -> Array:
+    """`min(max(x, 0), 6)`."""
+    return dispatch(Activate, (x,), ("relu6",), out, engine)
+
+
+def hardsigmoid(
+    x: Array, /, *, alpha: float = 1 / 6, beta: float = 0.5, out: Array = None, engine: str | None = None
+) -> Array:
+    """`alpha * x + beta`, held between 0 and 1."""
+    return dispatch(Activate, (x,), (_activation("hardsigmoid", alpha=alpha, beta=beta),), out, engine)
+
+
+def hardswish(x: Array, /, *, out: Array = None, engine: str | None = None) -> Array:
+    """`x * relu6(x + 3) / 6`."""
+    return dispatch(Activate, (x,), ("hardswish",), out, engine)
+
+
+def mish(x: Array, /, *, out: Array = None, engine: str | None = None) -> Array:
+    """`x * tanh(softplus(x))`."""
+    return dispatch(Activate, (x,), ("mish",), out, engine)

@@ -74,3 +74,4 @@ class Convert(Activate):
     def _settle_output(self, name: str, default: Tensor) -> None:
         is_given = self.out is not None and self.out is not AUTOMATIC
         super()._settle_output(name, default.like(dtype=self.out.dtype) if is_given else default)
+        self._usual_outputs[name] = default

@@ -1,5 +1,6 @@
 """Candidates for LRN."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -12,7 +13,7 @@ from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, cheapest, offer, tile_name
-from pyhipdnn._engines.steps import best_copy
+from pyhipdnn._engines.steps import through_copies
 from pyhipdnn._ops.lrn.problem import LRNProblem
 from pyhipdnn._ops.lrn.tiles import NO_REACH, DenseView, dense_view, flat_tiles, holds_every_channel, tiles, walks
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, USUAL_BLOCK, Divisor, Launch, Memory
@@ -42,14 +43,8 @@ def _staged(problem: LRNProblem, device: Device) -> list[Candidate]:
     inner = problem.replace(**dense)
     if not (layout := dense_view(inner)):
         return []
-    chain, slots = Chain(), operand_slots(problem)
-    temporaries = {name: chain.temporary(tensor) for name, tensor in dense.items()}
-    for name in filter(dense.get, problem.INPUTS):
-        chain.add(best_copy(given[name], dense[name], device), slots[name], temporaries[name])
-    chain.add(cheapest(_each_tile(inner, device, layout)), *(slots | temporaries).values())
-    for name in filter(dense.get, problem.OUTPUTS):
-        chain.add(best_copy(dense[name], given[name], device), temporaries[name], slots[name])
-    return [chain.finish(ENGINE, "staged")]
+    staged = through_copies(problem, dense, cheapest(_each_tile(inner, device, layout)), device)
+    return [dataclasses.replace(staged, name="staged")]
 
 
 def _parameters(problem: LRNProblem) -> tuple[Any, ...]:

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from pyhipdnn._accuracy.base import Accuracy, Allowance, Arrays, Expected, Sample, Splitting
 from pyhipdnn._accuracy.bounds import by_reference, relative_error
 from pyhipdnn._accuracy.data import NOT_FINITE, in_memory_order, signed, wide_range
-from pyhipdnn._accuracy.guarded_arrays import GuardedArray, Index
-from pyhipdnn._accuracy.samples import described, subset
+from pyhipdnn._accuracy.guarded_arrays import GuardedArray
+from pyhipdnn._accuracy.samples import described, index_of, subset
 from pyhipdnn._core.problem import OPERATORS
-from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._ops.pool.problem import MaximumBackward, Pooling
 
 _IMAGES_OF_INDICES = 3
@@ -43,15 +42,11 @@ class PoolingAccuracy(Accuracy[Pooling]):
         planes = max(budget // 4 * shape[0] * shape[problem.channel_axis] // problem.image.size, 4)
         channels = subset(shape[problem.channel_axis], math.isqrt(planes), rng)
         chosen = {0: subset(shape[0], planes // len(channels), rng), problem.channel_axis: channels}
-
-        def index(tensor: Tensor) -> Index:
-            return np.ix_(*(chosen.get(axis, np.arange(n)) for axis, n in enumerate(tensor.shape)))
-
-        arrays = {name: operand.gather(index(operand.tensor)) for name, operand in inputs.items()}
+        arrays = {name: operand.gather(index_of(operand.tensor.shape, chosen)) for name, operand in inputs.items()}
         fields = dict.fromkeys(problem.OUTPUTS) | described(problem, arrays)
         if "x_shape" in problem.OPTIONS:
             fields["x_shape"] = self._image_shape(arrays["dy"].shape)
-        return Sample(problem.replace(**fields), arrays, index(problem.out))
+        return Sample(problem.replace(**fields), arrays, index_of(problem.out.shape, chosen))
 
     def ordinary(self, name: str, count: int, rng: np.random.Generator) -> NDArray[Any]:
         if name == "indices":

@@ -1,0 +1,1 @@
+"""The leaky ReLU whose slopes are learned."""
