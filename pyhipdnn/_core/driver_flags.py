@@ -99,6 +99,10 @@ class Flags:
     def shape(self, axes: str = "hw") -> tuple[int, ...]:
         return (self.integer("batchsize"), self.integer("in_channels"), *self.per_axis("in", axes))
 
+    def logged_shape(self) -> tuple[int, ...]:
+        """The logs of the norms leave out each axis that the tensor does not have."""
+        return self.shape("".join(axis for axis in "dhw" if self.has(f"in_{axis}") and self.integer(f"in_{axis}", 0)))
+
     def per_axis(self, stem: str, axes: str, lowest: int = 1) -> list[int]:
         return [self.integer(f"{stem}_{axis}", lowest) for axis in axes]
 

@@ -8,7 +8,7 @@ from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem, every_part
 
 COMMANDS = {command.name: command for driver in every_part("driver") for command in driver.COMMANDS}
-_COMMAND = re.compile(rf"({'|'.join(COMMANDS)})(?:(b?fp16)(?:fp32)?)?")
+_COMMAND = re.compile(rf"({'|'.join(COMMANDS)})(?:(b?fp16)(?:fp32)?|fp32)?")
 _DTYPES = {None: "float32", "fp16": "float16", "bfp16": "bfloat16"}
 
 

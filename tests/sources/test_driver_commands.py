@@ -75,6 +75,21 @@ COMMANDS = {
     "activ -F 2 -m 8 -A -0.5": [f"activation_backward dy={X} x={X} activation=leaky_relu,negative_slope:-0.5"],
     "bnorm -F 2 -m 1 -b 1 -s 1 -r 1 -Q 0": [f"batchnorm x=f32:32x3x32x32 var=f32:3 {NORM}"],
     "bnorm -F 2 -m 1 -n 1 -D 2 -H 4 -W 5 -L NDHWC -I 1": [f"batchnorm x=f32:1x3x2x4x5:last inv_std=f32:3 {NORM}"],
+    "bnorm -m 1": ["batchnorm_training x=f32:32x3x32x32 weight=f32:3 bias=f32:3"],
+    "bnormfp16 -m 1 --forw 1 -b 1 -s 1 -r 1 -L NHWC": [
+        "batchnorm_training x=f16:32x3x32x32:last weight=f32:3 bias=f32:3 running_mean=f32:3 running_var=f32:3"
+    ],
+    "bnorm -m 1 --forw 0 -b 1 -r 1 -f 3": [
+        f"batchnorm_backward dy=f32:32x3x32x32 x=f32:32x3x32x32 inv_std=f32:3 {NORM} activation=relu"
+    ],
+    "softmax": [f"softmax x={X} axis=1", f"softmax_backward dy={X} y={X} axis=1"],
+    "softmaxfp16 -F 1 -a 2 -m 0 -A 1.000000 -B 0.000000": ["log_softmax x=f16:100x3072"],
+    "groupnorm": ["group_norm x=f32:32x32x14x14x14 groups=4"],
+    "groupnormbfp16 -D 0 -g 8 -m 1": ["group_norm x=bf16:32x32x14x14 groups=8 weight=bf16:32 bias=bf16:32"],
+    "layernorm": [f"layer_norm x={X}"],
+    "layernorm -X 4x5x6 -o 1 -m 1 -e 0.01": ["layer_norm x=f32:4x5x6 weight=f32:5x6 bias=f32:5x6 axis=1,2 eps=0.01"],
+    "layernormfp32 -n 4 -c 5 -W 6 -F 2 -m 0": ["layer_norm_backward dy=f32:4x5x6 x=f32:4x5x6"],
+    "t5layernormfp16 -X 4x5 -F 1": ["rms_norm x=f16:4x5 weight=f16:5"],
     "bnorm -F 2 -m 1 -f 10 -x -1 -y 6 -z 0": [
         f"batchnorm x=f32:32x3x32x32 var=f32:3 {NORM} activation=clamp,lower:-1,upper:6"
     ],
@@ -168,9 +183,7 @@ def test_an_unknown_flag_warns():
         ("conv --in_layout NCHWc4", "a vectorised layout"),
         ("convfp16 -R fp8", "convolution with cast types"),
         ("activ -m 11", "activation mode 11"),
-        ("bnorm -m 1", "batch norm training"),
-        ("bnorm -m 1 --forw 1 -b 1", "batch norm training"),
-        ("bnorm -m 1 --forw 0 -b 1", "batch norm backward"),
+        ("softmax -B 1", "softmax blended"),
         ("bnorm --forw 2", "per-activation batch norm"),
         ("bnorm -m 1 --forw 2 -B 1", "batch norm blended"),
     ],

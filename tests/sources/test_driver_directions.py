@@ -88,3 +88,16 @@ def test_every_pool_line_of_real_logs_is_read():
         for problem in reading.problems:
             assert problem.image.shape == tuple(int(flags[letter]) for letter in "ncHW")
             assert (problem.reduction, problem.window) == (flags["m"], (int(flags["y"]), int(flags["x"])))
+
+
+def test_nothing_in_real_training_logs_is_left_out():
+    if not (paths := sorted((SHARED / "data" / "mituna-lines").glob("*.txt"))):
+        pytest.skip("the logs are not here")
+    reading = Reading(list(map(str, paths)))
+    assert (reading.unsupported.lines(), bool(reading.errors)) == ([], False)
+    assert {"batchnorm_training", "batchnorm_backward"} <= {problem.operator for problem in reading.problems}
+
+
+def test_a_logged_group_norm_has_only_the_axes_that_it_names():
+    line = "MIOpen(HIP): Command [LogCmdGroupNorm] ./bin/MIOpenDriver groupnormfp32 -n 2 -c 8 -H 5 -W 6 -g 4 -m 0 -F 1"
+    assert list(map(str, Reading([line]).problems)) == ["v1 group_norm x=f32:2x8x5x6 groups=4"]

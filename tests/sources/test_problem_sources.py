@@ -202,7 +202,7 @@ def test_what_is_left_out_is_counted_and_not_fatal(write):
         "run.log:11: warning: text after a command's last flag is ignored",
         "empty.log: warning: holds no problem in the one-line form, no MIOpenDriver command and no hipDNN graph",
         "run.log:7: not supported: MIOpenDriver rnn (2 times)",
-        "run.log:9: not supported: batch norm training",
+        "run.log:9: not supported: per-activation batch norm (-m 0)",
     ]
 
 

@@ -6,6 +6,7 @@ from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._ops.activation.driver import read_activation
 from pyhipdnn._ops.batchnorm.problem import BatchNorm
+from pyhipdnn._ops.norm.problem import BatchNormTraining
 
 
 def _direction(flags: Flags) -> str:
@@ -18,8 +19,6 @@ def _direction(flags: Flags) -> str:
 
 
 def _bnorm(flags: Flags, dtype: str) -> list[Problem]:
-    if (direction := _direction(flags)) != "ForwardInference":
-        raise NotSupportedError("batch norm backward" if direction == "Backward" else "batch norm training")
     if not flags.integer("mode", 0, 1):
         raise NotSupportedError("per-activation batch norm (-m 0)")
     if (flags.real("alpha"), flags.real("beta")) != (1, 0):
@@ -27,8 +26,14 @@ def _bnorm(flags: Flags, dtype: str) -> list[Problem]:
     x = flags.tensor("layout", dtype, flags.shape("dhw" if flags.integer("in_d", 0) else "hw"))
     # What the suffix says of the parameters' dtype differs between releases of MIOpen; hipDNN always has float32.
     each = Tensor.dense("float32", x.shape[1:2])
-    var, inv_std = (None, each) if flags.integer("inverse_variance", 0, 1) else (each, None)
     activation = read_activation(flags, "activ_")
+    if (direction := _direction(flags)) != "ForwardInference":
+        running = each if flags.integer("run", 0, 1) else None
+        training = BatchNormTraining(
+            x=x, weight=each, bias=each, running_mean=running, running_var=running, activation=activation
+        )
+        return [training.gradients()["x"] if direction == "Backward" else training]
+    var, inv_std = (None, each) if flags.integer("inverse_variance", 0, 1) else (each, None)
     return [BatchNorm(x=x, mean=each, var=var, inv_std=inv_std, weight=each, bias=each, activation=activation)]
 
 
@@ -39,6 +44,6 @@ COMMANDS = [
         "ncHWmFb",
         "n batchsize 32, D in_d 0, m mode 0, b back 0, L layout, A alpha 1, B beta 0, I inverse_variance 0",
         "f activ_mode 0, x activ_alpha 1, y activ_beta 1, z activ_gamma 1",
-        "s save, r run, Q ping_pong_buffers, & tuning_policy",
+        "s save, r run 0, Q ping_pong_buffers, & tuning_policy",
     )
 ]
