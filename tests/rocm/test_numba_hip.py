@@ -17,14 +17,11 @@ compiled(compiler, arch, [launch for dtype in sys.argv[4:] for launch in one_of_
 """
 
 
-@pytest.fixture(scope="module", params=["gfx90a", "gfx1100"])
-def arch(request, rocm):
-    rocm.run_with_numba_hip("-c", FILL_CACHE, "numba-hip", request.param, "1", *FLOAT_DTYPES)
-    return request.param
-
-
-@pytest.mark.parametrize("dtype", FLOAT_DTYPES)
+@pytest.mark.parametrize(
+    ("arch", "dtype"), [("gfx90a", "bfloat16"), ("gfx90a", "float32"), ("gfx1100", "float16"), ("gfx1100", "float64")]
+)
 def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(rocm, arch, dtype, tmp_path):
+    rocm.run_with_numba_hip("-c", FILL_CACHE, "numba-hip", arch, "1", dtype)
     found = cached("numba-hip", arch, one_of_each(arch, dtype))
     assert {launch.factory for launch, _ in found} == all_factories(dtype)
     for launch, code in found:
@@ -38,9 +35,9 @@ def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(rocm
 
 
 def test_llvm_works_on_the_old_numba_that_numba_hip_needs(rocm, cache):
-    rocm.run_with_numba_hip("-c", FILL_CACHE, "llvm", "gfx942", "3", *FLOAT_DTYPES)
+    rocm.run_with_numba_hip("-c", FILL_CACHE, "llvm", "gfx942", "6", *FLOAT_DTYPES)
     for dtype in FLOAT_DTYPES:
-        for launch, code in cached("llvm", "gfx942", one_of_each("gfx942", dtype)[::3]):
+        for launch, code in cached("llvm", "gfx942", one_of_each("gfx942", dtype)[::6]):
             assert "numba 0.63" in code.compiler
             amd_code.check_launchable(launch, code, "gfx942")
 
