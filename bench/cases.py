@@ -14,7 +14,7 @@ DTYPES, LAYOUTS = ("f32", "f16", "bf16"), ("", ":last")
 ALL_PEERS = ("vendor", "torch", "torch.compile", "cupy")
 FORMULAS = [*(name for name in ACTIVATIONS if name != "rectified_power"), "gelu,approximate:tanh"]
 FORMULAS.append("rectified_power,shift:1,exponent:1.5")
-HEAVY = ("gelu", "softplus", "elu", "silu", "rectified_power")
+HEAVY = ("gelu", "softplus", "elu", "silu", "rectified_power", "mish")
 EVEN, ODD, RGB = "128x192x56x56", "128x96x55x55", "512x3x227x227"
 
 
@@ -105,6 +105,33 @@ def _pooling(dtype: str) -> Iterator[Case]:
             yield Case(f"pooling backward from x{note}", gradient.replace(indices=None), ("ours", "copy"), 0.75)
 
 
+def _norms(dtype: str) -> Iterator[Case]:
+    peers = ("torch", "torch.compile")[: 1 if dtype == "bf16" else 2]
+
+    def both_ways(group: str, text: str, share: float, backward_share: float | None) -> Iterator[Case]:
+        yield (forward := _case(group, text, peers, share))
+        if backward_share:
+            gradient = forward.work.gradients()["x"]
+            yield Case(f"{group} backward", gradient, ("ours", "copy", "torch"), backward_share)
+
+    for shape in _both("64x256x56x56", "256x2048x7x7", "512x3x227x227", "1x4096x80x80"):
+        x, each = f"{dtype}:{shape}", f"f32:{shape.split('x')[1]}"
+        for fused in ("", _RESIDUAL) if shape.startswith("64") else (_RELU,):
+            text = f"batchnorm_training x={x} weight={each} bias={each} {fused.format(x=x)}"
+            yield from both_ways("batch norm training", text, 0.6, 0.55)
+    for shape in _both("64x256x56x56"):
+        operands = f"x={dtype}:{shape} weight={dtype}:256 bias={dtype}:256"
+        yield from both_ways("group norm", f"group_norm {operands} groups=32 activation=silu", 0.6, None)
+        yield from both_ways("group norm", f"instance_norm {operands}", 0.6, None)
+        for mode in ("linear", "nearest"):
+            yield from both_ways("resize", f"resize x={dtype}:16{shape[2:]} size=112 mode={mode}", 0.75, 0.75)
+    for shape in ("65536x768", "8192x8192", "50000x1001", "64x256x56x56"):
+        x, each = f"x={dtype}:{shape} axis=1", f"{dtype}:{shape.split('x')[1]}"
+        yield from both_ways("softmax", f"softmax {x}", 0.85, 0.7)
+        yield from both_ways("layer norm", f"layer_norm {x} weight={each} bias={each}", 0.85, 0.7)
+        yield from both_ways("layer norm", f"rms_norm {x} weight={each}", 0.85, 0.7)
+
+
 def _both(*shapes: str) -> list[str]:
     return [shape + layout for shape in shapes for layout in LAYOUTS]
 
@@ -131,6 +158,7 @@ def gpu_cases() -> Iterator[Case]:
         yield from _against_copy(dtype, unseen, (), ", other shapes")
         yield from _against_copy(dtype, tenfold, (), ", tenfold")
         yield from _pooling(dtype)
+        yield from _norms(dtype)
         for x in _both(f"{dtype}:1x192x56x56"):
             for text in (_activation(x, "relu"), _batchnorm(x, _RELU), _lrn(x, 5)):
                 yield _case("batch 1", text, ALL_PEERS)

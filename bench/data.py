@@ -15,7 +15,7 @@ TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}
 """In the norm, and wide enough for peers that compute in 16 bits. `pyhipdnn verify` holds ours to the real bound."""
 SLACK = 1 << 20
 """Bytes around each array, so that a peer that reads a little too far gives a wrong result and no crash."""
-_BATCHED = ("x", "dy", "residual", "indices")
+_BATCHED = ("x", "dy", "y", "residual", "indices")
 
 
 def random(tensor: Tensor, device: Device, scale: float = 1.0, positive: bool = False) -> Any:
@@ -55,6 +55,8 @@ def inputs(problem: Problem, device: Device) -> list[Any]:
     if getattr(problem, "indices", None):
         forward = problem.forward(return_indices=True)
         arrays["indices"] = forward.apply(getattr(pyhipdnn, forward.function), [arrays["x"]]).indices
+    if problem.operator == "batchnorm_backward":  # a peer's autograd uses the true statistics
+        _, arrays["mean"], arrays["inv_std"] = pyhipdnn.batch_norm_training(arrays["x"])
     return [arrays.get(name) for name in problem.INPUTS]
 
 
@@ -73,9 +75,11 @@ def require_close(got: np.ndarray, expected: np.ndarray, dtype: str) -> None:
 
 
 def check(problem: Problem, arrays: list[Any], result: Any, device: Device) -> None:
-    """Compares the last image with the reference."""
+    """Compares the last image with the reference, or the last channel where statistics cover the batch."""
+    is_by_channel = problem.operator in ("batchnorm_training", "batchnorm_backward")
+    large, small = (np.s_[:, -1:], np.s_[-1:]) if is_by_channel else (np.s_[-1:], np.s_[:])
     last = [
-        None if array is None else on_host(array[-1:] if name in _BATCHED else array, device)
+        None if array is None else on_host(array[large if name in _BATCHED else small], device)
         for name, array in zip(problem.INPUTS, arrays, strict=True)
     ]
     if "x_shape" in problem.OPTIONS:
@@ -83,4 +87,5 @@ def check(problem: Problem, arrays: list[Any], result: Any, device: Device) -> N
             dy=Tensor.dense(problem.dy.dtype, last[0].shape), x_shape=(1, *problem.x_shape[1:]), out=None
         )
     expected = problem.apply(getattr(reference, problem.function), last)
-    require_close(on_host(result[-1:], device), expected, problem.out.dtype)
+    result, expected = (first[0] if isinstance(first, tuple) else first for first in (result, expected))
+    require_close(on_host(result[large], device), expected, problem.out.dtype)

@@ -1,6 +1,6 @@
 """Measures every speed target in one run, beside a copy and the peers.
 
-python bench/run.py [--device cpu|gpu] [--only REGEX] [--json FILE]
+python bench/run.py [--device cpu|gpu] [--only REGEX] [--peers REGEX] [--json FILE]
 """
 
 import argparse
@@ -19,7 +19,7 @@ import cases
 import cost_model
 import overheads
 import workers
-from targets import Row, Verdict, share, verdicts
+from targets import OURS, Row, Verdict, share, verdicts
 
 from pyhipdnn import Problem
 from pyhipdnn._devices import Device, find_device
@@ -38,6 +38,10 @@ def _rows(chosen: list[cases.Case], device: Device, folder: Path) -> list[Row]:
         }
         for case, outcomes in zip(chosen, workers.measure(chosen, device, folder), strict=True)
     ]
+
+
+def _wanted(sides: tuple[str, ...], peers: re.Pattern[str]) -> tuple[str, ...]:
+    return tuple(side for side in sides if side in (*OURS, "copy") or peers.fullmatch(side))
 
 
 def hold_copies_to_their_rate(rows: list[Row]) -> None:
@@ -80,12 +84,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", choices=("cpu", "gpu"), help="default: the GPU if there is one")
     parser.add_argument("--only", type=re.compile, default="", help="the groups to run; 'overheads' is one too")
+    parser.add_argument("--peers", type=re.compile, default=".*", help="those to time, such as 'torch|vendor'")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
     os.environ.pop("PYHIPDNN_TABLE", None)
     device = find_device(options.device)
     is_gpu, vendor = device.kind == "gpu", "MIOpen" if device.traits.target == "hip" else "cuDNN"
     chosen = [case for case in (cases.gpu_cases() if is_gpu else cases.cpu_cases()) if options.only.search(case.group)]
+    chosen = [case._replace(sides=_wanted(case.sides, options.peers)) for case in chosen]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PYHIPDNN_CACHE_DIR"] = str(cache := Path(folder, "untuned"))
         rows = _rows(chosen, device, Path(folder))

@@ -30,7 +30,8 @@ def planned(problem: Problem, device: Device, engine: str | None = None) -> Bind
     def bind(arrays: list[Any]) -> Call:
         if device.kind == "cpu":  # a new result for each call, as the peers make
             return lambda: problem.apply(function, arrays)
-        out = data.empty(problem.out, device)
+        outputs = tuple(data.empty(tensor, device) for tensor in problem.outputs if tensor)
+        out = outputs if len(outputs) > 1 else outputs[0]
         if not plans:
             plan = problem.apply(functools.partial(pyhipdnn.plan, function), arrays, out=out, engine=engine)
             plans.extend((plan, device.allocate(plan.workspace_size)))

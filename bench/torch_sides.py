@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from pyhipdnn import Problem
 from pyhipdnn._devices import Device
+from pyhipdnn._ops.norm.problem import Norm
 from pyhipdnn._ops.pool.problem import Pooling
 
 torch.backends.cudnn.benchmark = True
@@ -63,6 +64,29 @@ def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
         function = getattr(functional, f"{problem.reduction}_pool2d")
         return function(x, options["window"], options["stride"], [p[0] for p in options["padding"]])
 
+    def norm(x: Any, weight: Any, bias: Any = None, residual: Any = None) -> torch.Tensor:
+        if "axis" in options:
+            moved, eps = x.movedim(options["axis"][0], -1), options["eps"]
+            if problem.is_centred:
+                return functional.layer_norm(moved, weight.shape, weight, bias, eps).movedim(-1, options["axis"][0])
+            return functional.rms_norm(moved, weight.shape, weight, eps).movedim(-1, options["axis"][0])
+        if "groups" in options:
+            y = functional.group_norm(x, options["groups"], weight, bias)
+        elif problem.by_image:
+            y = functional.instance_norm(x, weight=weight, bias=bias)
+        else:
+            y = functional.batch_norm(x, None, None, weight, bias, training=True)
+        y = y if residual is None else y + residual
+        return activate(y) if activation else y
+
+    if isinstance(problem, Norm):
+        return norm
+    if problem.operator.startswith("resize"):
+        size = (problem.dy if problem.is_backward else problem.out).shape[2:]
+        mode = "bilinear" if problem.mode == "linear" else "nearest-exact"
+        return functools.partial(functional.interpolate, size=size, mode=mode)
+    if problem.operator.startswith("softmax"):
+        return functools.partial(functional.softmax, dim=problem.axis)
     if isinstance(problem, Pooling):
         is_routed = problem.is_backward and problem.operator.startswith("adaptive_max")  # amax shares among ties
         return functools.partial(functional.adaptive_max_pool2d, output_size=1) if is_routed else pool
@@ -71,9 +95,21 @@ def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
     ) or activate
 
 
+def _bound_norm(function: Callable[..., torch.Tensor], tensors: dict[str, Any]) -> Call:
+    given = {name: tensors[name] for name in ("x", "weight", "bias", "residual") if tensors.get(name) is not None}
+    if "dy" not in tensors:
+        return functools.partial(function, **given)
+    y = function(**{name: tensor.requires_grad_() for name, tensor in given.items()})
+    return lambda: torch.autograd.grad(y, list(given.values()), tensors["dy"], retain_graph=True)[0]
+
+
 def _bound(problem: Problem, function: Callable[..., torch.Tensor], device: Device) -> list[Binder]:
     def bind(arrays: list[Any]) -> Call:
         tensors = list(map(tensor, arrays))
+        if isinstance(problem, Norm):
+            return _bound_norm(function, dict(zip(problem.INPUTS, tensors, strict=True)))
+        if problem.operator == "softmax_backward":
+            return functools.partial(torch._softmax_backward_data, *tensors, problem.axis, tensors[0].dtype)
         if not problem.operator.endswith("_backward"):
             return functools.partial(function, *tensors)
         dy, x = tensors[0], tensors[1] if len(tensors) > 1 else tensor(data.random(problem.out, device))
