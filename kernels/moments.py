@@ -7,7 +7,7 @@ together have more digits than the compute dtype.
 
 from typing import Any
 
-from .lang.groups import group_number, group_sum, is_leader
+from .lang.groups import group_maximum, group_number, group_sum, is_leader
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.maths import reciprocal, rsqrt
 from .lang.memory import present, read, write
@@ -57,7 +57,8 @@ def _measurer(lines: LineWalker, group: Group, is_centred: bool) -> Any:
         if is_shared:
             total = group_sum(own, item, count)
             if is_centred:
-                common = group_sum(own, item, count * centre) * reciprocal(total)
+                # A product may be fused into the sum, and then its last bit differs between members. They must agree.
+                common = group_maximum(own, item, group_sum(own, item, count * centre) * reciprocal(total))
                 (deviations, squares), centre = _moved((count, centre, deviations, squares), common), common
                 deviations = group_sum(own, item, deviations)
             count, squares = total, group_sum(own, item, squares)
