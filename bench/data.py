@@ -46,12 +46,13 @@ def set_count(nbytes: int, device: Device) -> int:
 
 
 def inputs(problem: Problem, device: Device) -> list[Any]:
-    arrays = {
-        name: tensor
-        and random(tensor, device, math.prod(tensor.shape[1:]) ** -0.5 if name == "w" else 1, name == "var")
-        for name, tensor in zip(problem.INPUTS, problem.inputs, strict=True)
-        if name != "indices"
-    }
+    def values(name: str, tensor: Tensor) -> Any:
+        # A large bias beside a small weight would leave nothing of the checked channel after a ReLU.
+        scale = {"w": math.prod(tensor.shape[1:]) ** -0.5, "bias": 0.1}.get(name, 1)
+        return random(tensor, device, scale, positive=name in ("var", "weight"))
+
+    named = zip(problem.INPUTS, problem.inputs, strict=True)
+    arrays = {name: values(name, tensor) for name, tensor in named if tensor and name != "indices"}
     if getattr(problem, "indices", None):
         forward = problem.forward(return_indices=True)
         arrays["indices"] = forward.apply(getattr(pyhipdnn, forward.function), [arrays["x"]]).indices

@@ -17,28 +17,33 @@ from pyhipdnn._accuracy.case import Case
 from pyhipdnn._core.problem import OPERATORS, Problem
 from pyhipdnn._core.tensor import SHORT_NAMES
 from pyhipdnn._devices import cpu
+from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._engines.registry import engines
 from pyhipdnn._planning.choice import survey
 from pyhipdnn._verification.coverage import built_in_problems
 
 PUBLIC = [name for name, kind in OPERATORS.items() if kind.function]
+QUICK, FULL = built_in_problems(full=False), built_in_problems(full=True)
 
 
 def listed(returned):
     return [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
 
 
+def first_case(operator, dtype="float32", batch=None):
+    text = next(str(problem) for problem in QUICK if problem.operator == operator)
+    text = text.replace("=f32:", f"={SHORT_NAMES[dtype]}:")
+    if batch is not None:
+        text = re.sub(rf"(f\d\d:|i64:|x_shape=){Problem.parse(text).first.shape[0]}(?=[x,])", rf"\g<1>{batch}", text)
+    return Problem.parse(text)
+
+
 class Example:
     """An operator's first built-in case, with arrays on the host."""
 
     def __init__(self, operator, dtype="float32", batch=None):
-        text = next(str(problem) for problem in built_in_problems(full=False) if problem.operator == operator)
-        text = text.replace("=f32:", f"={SHORT_NAMES[dtype]}:")
-        if batch is not None:
-            text = re.sub(
-                rf"(f\d\d:|i64:|x_shape=){Problem.parse(text).first.shape[0]}(?=[x,])", rf"\g<1>{batch}", text
-            )
-        self.problem = Problem.parse(text)
+        self.problem = first_case(operator, dtype, batch)
         self.function = getattr(pyhipdnn, self.problem.function)
         self.host = Case(self.problem, cpu()).download_inputs()
 
@@ -79,7 +84,7 @@ def test_it_has_every_part(operator):
     assert kind.function in pyhipdnn.__all__
     assert kind.function in reference.__all__
     assert kind.part("cases").FAULTS
-    dtypes = {problem.first.dtype for problem in built_in_problems(full=True) if problem.operator == operator}
+    dtypes = {problem.first.dtype for problem in FULL if problem.operator == operator}
     assert dtypes == set(DTYPES) or operator == "conv_transpose"  # which is conv_backward_data with a bias
 
 
@@ -197,12 +202,17 @@ def test_a_plan_runs_on_the_current_stream_and_can_be_captured(gpu, example):
         example.check(gpu, arrays, results)
 
 
-def test_another_batch_needs_no_other_kernel(device, operator):
+@pytest.mark.parametrize("arch", ["cpu", "gfx942", "sm_90"])
+def test_another_batch_needs_no_other_kernel(arch, operator):
     def kernels(batch):
-        offered = survey(Example(operator, batch=batch).problem, device, "numba").candidates
+        offered = Handwritten().candidates(first_case(operator, batch=batch), device)
         return {kernel for candidate in offered for kernel in candidate.kernels}
 
-    assert kernels(16) == kernels(48) != set()
+    device = cpu() if arch == "cpu" else AbsentGPU(arch)
+    # On a GPU, a longer sum over the batch gets a larger group of work-items, up to a limit.
+    sums_batch = arch != "cpu" and operator in ("batchnorm_training", "batchnorm_backward", "prelu_backward")
+    batch = 2048 if sums_batch else 16
+    assert kernels(batch) == kernels(3 * batch) != set()
 
 
 def test_an_engine_that_does_not_know_it_declines(example, monkeypatch):
@@ -223,7 +233,7 @@ def test_the_axes_that_it_may_be_split_along_are_independent(example):
     assert not (axes and others)  # a slice of the first result says nothing of a parameter's gradient
 
 
-@pytest.mark.parametrize("name", [name for name in PUBLIC if Example(name).problem.gradients()])
+@pytest.mark.parametrize("name", [name for name in PUBLIC if first_case(name).gradients()])
 def test_its_gradients_are_the_slopes_of_its_reference(name):
     example, rng, step = Example(name, "float64"), np.random.default_rng(0), 1e-7
     problem, arrays = example.problem, dict(zip(example.problem.INPUTS, example.host, strict=True))
