@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..lang.hardware import F32, I32, GPUHardware, Value, call
+from ..lang.hardware import F32, I32, GPUHardware, Value, call, lanes_of, vector_of
 from ..lang.launch import MAX_BLOCK, wave_width
 
 _INSTRUCTIONS = {"exp2": "exp2", "log2": "log", "rsqrt": "rsq", "sqrt": "sqrt", "reciprocal": "rcp"}
@@ -26,6 +26,12 @@ class AMDHardware(GPUHardware):
 
     def approximation(self, name: str) -> Callable[[Any, Value], Value]:
         return lambda builder, x: call(builder, f"llvm.amdgcn.{_INSTRUCTIONS[name]}.f32", F32, x)
+
+    def widen(self, builder: Any, dtype: str, stored: Value, lanes: int) -> Value:
+        """The words pass through empty assembly. Else LLVM converts beside each guarded load, and so waits for it."""
+        hide = ir.InlineAsm(ir.FunctionType(stored.type.element, [stored.type.element]), "", "=v,0")
+        words = [builder.call(hide, [word], attrs=("nounwind", "readnone")) for word in lanes_of(builder, stored)]
+        return super().widen(builder, dtype, vector_of(builder, words), lanes)
 
     def exchange(self, builder: Any, word: Value, lane: Value, distance: int) -> Value:
         byte = builder.shl(builder.xor(lane, I32(distance)), I32(2))

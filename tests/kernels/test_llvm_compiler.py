@@ -35,6 +35,13 @@ def test_every_family_has_its_arguments_wide_accesses_and_no_scratch_memory(arch
     assert amd_code.check_wide_accesses(found, arch, dtype) == wide_modules(dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_guarded_loads_of_a_16_bit_tile_are_in_flight_together(dtype):
+    launch = next(launch for launch in launches("gfx942", dtype) if launch.factory == "max_pool.forward")
+    [(_, code)] = compiled("llvm", "gfx942", [launch])
+    assert 1 <= amd_code.waits_for_every_load(code.binary) <= 2  # of 18 loads
+
+
 @pytest.mark.parametrize("arch", MACHINES)
 def test_other_architectures(arch):
     some = [launches(arch, dtype)[index] for dtype, index in (("float16", -1), ("bfloat16", 0), ("float64", 0))]

@@ -16,6 +16,7 @@ _MEMORY_FORMAT = 0b110111
 _CDNA = {"segment_bit": 14, 23: "load", 31: "store"}
 _RDNA3 = {"segment_bit": 16, 23: "load", 29: "store"}
 _GLOBAL = 2
+_WAIT, _LOADS_LEFT = 0xBF8C, 0xC00F
 
 
 def metadata(image):
@@ -46,6 +47,12 @@ def wide_accesses(image, arch):
         if word >> 26 == _MEMORY_FORMAT and word >> encoding["segment_bit"] & 3 == _GLOBAL
         if word >> 18 & 127 in encoding
     )
+
+
+def waits_for_every_load(image):
+    """How many instructions wait until no load is in flight: `s_waitcnt vmcnt(0)`, for CDNA."""
+    words = struct.iter_unpack("<I", sections(image)[".text"][1])
+    return sum(word >> 16 == _WAIT and not word & _LOADS_LEFT for (word,) in words)
 
 
 def check_launchable(launch, code, arch):
