@@ -67,12 +67,15 @@ def by_reference(problem: Problem, arrays: Arrays, **changes: object) -> Any:
     return problem.apply(lambda *first, **named: function(*first, **named | changes), inputs)
 
 
+def listed(returned: Any) -> list[Any]:
+    """The arrays that a function has returned, whether one or a tuple."""
+    return [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
+
+
 def all_results(problem: Problem, arrays: Arrays) -> list[Floats]:
     """The reference's outputs, and then the inputs that it has updated. `arrays` stay as they are."""
     updated = {name: arrays[name].astype(np.float64) for name in problem.updated}
-    returned = by_reference(problem, arrays | updated)
-    outputs = returned if isinstance(returned, tuple) else (returned,)
-    return [*(output for output in outputs if output is not None), *updated.values()]
+    return [*listed(by_reference(problem, arrays | updated)), *updated.values()]
 
 
 def magnitudes(terms: Sequence[Floats]) -> Any:

@@ -99,6 +99,12 @@ def representable(name: str, value: object, x: Tensor, *, normal: bool = False) 
     return number
 
 
+def epsilon(value: object, x: Tensor) -> float:
+    if (eps := representable("eps", value, x)) < 0:
+        raise ValueError(f"eps must not be negative, not {eps}")
+    return eps
+
+
 def flag(name: str, value: object) -> bool:
     if type(value) is bool:
         return value
@@ -126,6 +132,13 @@ def axis(name: str, value: object, x: Tensor) -> int:
     if not x.rank:
         raise ValueError(f"{name} names an axis, but the array has none")
     return integer(name, value, -x.rank, x.rank - 1) % x.rank
+
+
+def channel_axis(value: object, x: Tensor) -> int:
+    """For an operator that takes each image of a batch by itself."""
+    if not (found := axis("channel_axis", value, x)):
+        raise ValueError("axis 0 is the batch, so channel_axis must not be 0")
+    return found
 
 
 def axes(name: str, value: object, x: Tensor) -> tuple[int, ...]:

@@ -118,6 +118,10 @@ class Flags:
         mask = self.integer("forw", 0, 2 ** len(problems) - 1)
         return [problem for bit, problem in enumerate(problems.values()) if not mask or mask >> bit & 1]
 
+    def both_ways(self, forward: Problem) -> list[Problem]:
+        """The `directions` of a problem and its gradient for x."""
+        return self.directions(Forward=forward, Backward=forward.gradients()["x"])
+
 
 def in_layout(label: str, letters: str, dtype: str, shape: Sequence[int]) -> Tensor:
     logical = "NCHW" if len(shape) == 4 else "NCDHW"

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +79,27 @@ def widest_chunk(x: Tensor, tensors: Iterable[Tensor | None], *extents: int) -> 
 
 def cpu_lanes(x: Tensor, traits: Traits) -> int:
     return traits.vector_bytes // max(x.itemsize, 4)
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << max(at_least - 1, 0).bit_length()
+
+
+def channel_lanes(x: Tensor, tensors: Collection[Tensor], axis: int, traits: Traits) -> Tile | None:
+    """A tile of neighbouring channels, or None if they do not lie side by side in all the tensors."""
+    if not all(tensor.is_whole and tensor.steps[axis] == 1 for tensor in tensors):
+        return None
+    if not traits.is_gpu:
+        return Tile((Axis(cpu_lanes(x, traits)),), ragged=True)
+    steps = (step for tensor in tensors for other, step in enumerate(tensor.steps) if other != axis)
+    chunk = widest_chunk(x, tensors, x.shape[axis], *steps)
+    return Tile((Axis(chunk),), chunk)
+
+
+def image_offsets(tensor: Tensor | None, channel_axis: int, spatial_axes: Sequence[int]) -> tuple[int, ...]:
+    """The `offsets` of image, channel, depth, row and column, with 0 for an axis that is missing."""
+    own = offsets(tensor, len(spatial_axes) + 2)
+    return own[0], own[channel_axis], *[0] * (3 - len(spatial_axes)), *(own[axis] for axis in spatial_axes)
 
 
 class Walk(NamedTuple):

@@ -26,7 +26,7 @@ class Handwritten(Engine):
     def _offered(self, problem: Problem, device: Device, *, with_general: bool) -> list[Candidate]:
         if not (kernels := problem.part("handwritten")):
             raise Declined(f"it has no kernel for {problem.operator}")
-        if not problem.out.size and not any(tensor.size for tensor in problem.outputs if tensor):
+        if not any(tensor.size for tensor in problem.outputs if tensor):
             return [Chain().finish(ENGINE, "empty")]
         found: list[Candidate] = kernels.specialised(problem, device)
         needs_general = not found or (with_general and hasattr(kernels, "general"))

@@ -177,12 +177,12 @@ def choose_sweep(lines: Lines, tensors: Sequence[Tensor | None], traits: Traits,
     if lines.goes_down:  # each lane has statistics and parameters of its own, so fewer lanes spare many registers
         lanes = min(lanes, 4)
         rows = 4 if is_heavy and lanes > 1 else 8
-        gap = min(_power_of_two(lines.width // lanes), 16 if lanes * x.itemsize >= 8 else 32)
-        size = min(_power_of_two(-(-lines.extent // (8 * rows))), MAX_BLOCK // gap)
+        gap = min(arguments.power_of_two(lines.width // lanes), 16 if lanes * x.itemsize >= 8 else 32)
+        size = min(arguments.power_of_two(-(-lines.extent // (8 * rows))), MAX_BLOCK // gap)
         group = Group(size, gap if size > 1 else 1)
     else:
         rows = 8 if lanes == 1 else 2 if is_heavy and lanes == 8 else 4
-        group = Group(min(_power_of_two(-(-lines.extent // (2 * rows * lanes))), MAX_BLOCK))
+        group = Group(min(arguments.power_of_two(-(-lines.extent // (2 * rows * lanes))), MAX_BLOCK))
     found = Sweep(lines, _tile(rows, lanes, lanes, False), group, 1)
     turns, items = found._turns(lines.extent), lines.outer * found._packs * group.size
     wanted = -(-traits.units * _BUSY_ITEMS_PER_UNIT // max(items, 1))
@@ -193,10 +193,6 @@ def choose_sweep(lines: Lines, tensors: Sequence[Tensor | None], traits: Traits,
 @functools.cache
 def _tile(rows: int, lanes: int, chunk: int, ragged: bool) -> Tile:
     return Tile((Axis(rows), Axis(lanes)), chunk, ragged)
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << max(at_least - 1, 0).bit_length()
 
 
 class ChannelLines(NamedTuple):

@@ -31,16 +31,18 @@ def best_copy(source: Tensor, destination: Tensor, device: Device) -> Candidate:
     return best(copy_problem(source, destination), device)
 
 
-def through_copies(problem: Problem, layouts: Mapping[str, Tensor], inner: Candidate, device: Device) -> Candidate:
+def through_copies(
+    name: str, problem: Problem, layouts: Mapping[str, Tensor], inner: Candidate, device: Device
+) -> Candidate:
     """`inner` is for the problem with `layouts` in place of those operands. They are copied in or out."""
     chain, slots = Chain(), operand_slots(problem)
-    temporaries = {name: chain.temporary(tensor) for name, tensor in layouts.items()}
-    for name in filter(layouts.get, problem.INPUTS):
-        chain.add(best_copy(getattr(problem, name), layouts[name], device), slots[name], temporaries[name])
+    temporaries = {operand: chain.temporary(tensor) for operand, tensor in layouts.items()}
+    for read in filter(layouts.get, problem.INPUTS):
+        chain.add(best_copy(getattr(problem, read), layouts[read], device), slots[read], temporaries[read])
     chain.add(inner, *(slots | temporaries).values())
-    for name in filter(layouts.get, problem.OUTPUTS):
-        chain.add(best_copy(layouts[name], getattr(problem, name), device), temporaries[name], slots[name])
-    return chain.finish(inner.engine, f"{inner.name}-staged")
+    for written in filter(layouts.get, problem.OUTPUTS):
+        chain.add(best_copy(layouts[written], getattr(problem, written), device), temporaries[written], slots[written])
+    return chain.finish(inner.engine, name)
 
 
 def on_dense_operands(
@@ -51,7 +53,8 @@ def on_dense_operands(
     layouts = {n: Tensor.dense(t.dtype, t.shape, orders[n]) for n, t in given.items() if not t.is_dense(orders[n])}
     if not layouts:
         return offers(problem, device)
-    return [through_copies(problem, layouts, inner, device) for inner in offers(problem.replace(**layouts), device)]
+    offered = offers(problem.replace(**layouts), device)
+    return [through_copies(f"{inner.name}-staged", problem, layouts, inner, device) for inner in offered]
 
 
 def best_epilogue(device: Device, **fields: Any) -> Candidate:

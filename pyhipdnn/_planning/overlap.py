@@ -8,8 +8,8 @@ from pyhipdnn._core.errors import Declined, NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
-from pyhipdnn._engines.chain import Chain, operand_slots
-from pyhipdnn._engines.steps import best_copy
+from pyhipdnn._engines.chain import padded
+from pyhipdnn._engines.steps import through_copies
 from pyhipdnn._planning.choice import Choice, choose
 
 
@@ -50,18 +50,14 @@ def choose_through_temporaries(problem: Problem, device: Device, engine: str | N
     """Like `choose`, for work that writes to temporaries and copies them out after the last read."""
     outputs: dict[str, Tensor] = {name: t for name, t in zip(problem.OUTPUTS, problem.outputs, strict=True) if t}
     dense = {name: tensor.like() for name, tensor in outputs.items()}
-    chain, slots = Chain(), operand_slots(problem)
-    temporaries = {name: chain.temporary(tensor) for name, tensor in dense.items()}
     changes: dict[str, object] = dict(dense)
     if (limit := problem.options.get("workspace_limit")) is not None:
-        if (needed := chain.finish("", "").workspace_size) > limit:
+        if (needed := sum(padded(tensor.nbytes) for tensor in dense.values())) > limit:
             raise NotSupportedError(f"out overlaps an input, which needs {needed} bytes, above workspace_limit={limit}")
         changes["workspace_limit"] = limit - needed
     cost, run = choose(problem.replace(**changes), device, engine)
-    chain.add(dataclasses.replace(cost.candidate, prepare=lambda: run), *(slots | temporaries).values())
-    for name, slot in temporaries.items():
-        chain.add(best_copy(dense[name], outputs[name], device), slot, slots[name])
-    whole = chain.finish(cost.candidate.engine, cost.candidate.name)
+    ready = dataclasses.replace(cost.candidate, prepare=lambda: run)
+    whole = through_copies(ready.name, problem, dense, ready, device)
     try:
         return Choice(cost._replace(candidate=whole), whole.prepare())
     except Declined as reason:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from pyhipdnn._accuracy.bounds import listed
 from pyhipdnn._accuracy.case import Case, Misconduct, Subject
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray
 
@@ -24,7 +25,7 @@ def subject(function: Callable[..., Any], case: Case) -> Subject:
             raise Misconduct(f"it raised {type(error).__name__}: {error}") from error
         if returned is None:
             return
-        arrays = [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
+        arrays = listed(returned)
         if len(arrays) != len(outputs):
             raise Misconduct(f"it returned {len(arrays)} arrays, not {len(outputs)}")
         for (name, operand), array, offered in zip(case.outputs.items(), arrays, outputs, strict=True):

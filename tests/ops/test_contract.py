@@ -12,7 +12,7 @@ from operator_checks import DTYPES, assert_accurate, fetch, laid_out, on
 import pyhipdnn
 from pyhipdnn import reference
 from pyhipdnn._accuracy.base import Allowance, accuracy_of
-from pyhipdnn._accuracy.bounds import expect
+from pyhipdnn._accuracy.bounds import expect, listed
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._core.problem import OPERATORS, Problem
 from pyhipdnn._core.tensor import SHORT_NAMES
@@ -25,10 +25,6 @@ from pyhipdnn._verification.coverage import built_in_problems
 
 PUBLIC = [name for name, kind in OPERATORS.items() if kind.function]
 QUICK, FULL = built_in_problems(full=False), built_in_problems(full=True)
-
-
-def listed(returned):
-    return [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
 
 
 def first_case(operator, dtype="float32", batch=None):

@@ -6,7 +6,7 @@ import numpy as np
 
 import pyhipdnn
 from pyhipdnn._accuracy.base import Allowance
-from pyhipdnn._accuracy.bounds import expect
+from pyhipdnn._accuracy.bounds import expect, listed
 from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._planning.choice import survey
 
@@ -101,7 +101,7 @@ def check(device, function, /, *arguments, engine=None, every=False, **keywords)
         if "out" in keywords:
             named["out"] = on(device, keywords["out"])
         returned = function(*placed, **named, engine=forced)
-        outputs = [array for array in returned if array is not None] if isinstance(returned, tuple) else [returned]
+        outputs = listed(returned)
         assert "out" not in named or outputs[0] is named["out"]
         assert (type(outputs[0]), outputs[0].dtype) == (type(placed[0]), placed[0].dtype)
         outputs = [fetch(device, output) for output in outputs]

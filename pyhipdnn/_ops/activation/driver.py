@@ -33,7 +33,7 @@ def read_activation(flags: Flags, prefix: str) -> Activation:
 
 def _activ(flags: Flags, dtype: str) -> list[Problem]:
     forward = Activate(x=Tensor.dense(dtype, flags.shape()), activation=read_activation(flags, ""))
-    return flags.directions(Forward=forward, Backward=forward.gradients()["x"])
+    return flags.both_ways(forward)
 
 
 COMMANDS = [Command("activ", _activ, "ncHWmFABG", "n batchsize 100, m mode 3, A alpha 1, B beta 1, G gamma 1")]

@@ -36,9 +36,7 @@ class BatchNorm(Problem):
         for name in ("mean", "var", "weight", "bias", "inv_std"):
             checks.per_channel(name, getattr(self, name), self.x.shape, self.channel_axis)
         checks.matches("residual", self.residual, self.x.dtype, self.x.shape)
-        self._set("eps", checks.representable("eps", self.eps, self.x))
-        if self.eps < 0:
-            raise ValueError(f"eps must not be negative, not {self.eps}")
+        self._set("eps", checks.epsilon(self.eps, self.x))
         self._set("activation", fused_activation(self.activation, self.x))
 
     def features(self) -> Features:

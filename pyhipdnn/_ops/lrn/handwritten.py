@@ -1,6 +1,5 @@
 """Candidates for LRN."""
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -43,8 +42,7 @@ def _staged(problem: LRNProblem, device: Device) -> list[Candidate]:
     inner = problem.replace(**dense)
     if not (layout := dense_view(inner)):
         return []
-    staged = through_copies(problem, dense, cheapest(_each_tile(inner, device, layout)), device)
-    return [dataclasses.replace(staged, name="staged")]
+    return [through_copies("staged", problem, dense, cheapest(_each_tile(inner, device, layout)), device)]
 
 
 def _parameters(problem: LRNProblem) -> tuple[Any, ...]:

@@ -88,11 +88,6 @@ class LRN(LRNProblem):
         window = {name: getattr(self, name) for name in _WINDOW_OPTIONS}
         return {"x": LRNBackward(dy=self.out, x=self.x, scale=self.scale, **window)}
 
-    def _implied(self, name: str) -> object:
-        if name == "scale" and self.return_scale:
-            return self.x.like(dtype=self.x.compute_dtype)
-        return super()._implied(name)
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class LRNBackward(LRNProblem):

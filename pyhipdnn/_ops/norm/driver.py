@@ -10,16 +10,12 @@ from pyhipdnn._ops.norm.problem import GroupNorm, LayerNorm, RMSNorm
 _SHAPE = re.compile(r"\d{1,10}(?:x\d{1,10}){0,4}", re.ASCII)
 
 
-def _both_ways(flags: Flags, forward: Problem) -> list[Problem]:
-    return flags.directions(Forward=forward, Backward=forward.gradients()["x"])
-
-
 def _groupnorm(flags: Flags, dtype: str) -> list[Problem]:
     axes = "".join(axis for axis in "dhw" if flags.integer(f"in_{axis}", 0))
     x = Tensor.dense(dtype, flags.logged_shape() if flags.is_logged else flags.shape(axes))
     each = Tensor.dense(dtype, x.shape[1:2]) if flags.integer("mode", 0, 1) else None
-    return _both_ways(
-        flags, GroupNorm(x=x, groups=flags.integer("num_groups"), weight=each, bias=each, eps=flags.real("eps"))
+    return flags.both_ways(
+        GroupNorm(x=x, groups=flags.integer("num_groups"), weight=each, bias=each, eps=flags.real("eps"))
     )
 
 
@@ -37,13 +33,13 @@ def _layernorm(flags: Flags, dtype: str) -> list[Problem]:
     is_unknown = flags.has("batchsize") and not flags.has("normalized_dim")
     first = x.rank - 1 if is_unknown else flags.integer("normalized_dim", 0, x.rank - 1)
     each = Tensor.dense(dtype, x.shape[first:]) if flags.integer("mode", 0, 1) else None
-    return _both_ways(flags, LayerNorm(x=x, weight=each, bias=each, axis=range(first, x.rank), eps=flags.real("eps")))
+    return flags.both_ways(LayerNorm(x=x, weight=each, bias=each, axis=range(first, x.rank), eps=flags.real("eps")))
 
 
 def _t5layernorm(flags: Flags, dtype: str) -> list[Problem]:
     x = _input(flags, dtype)
     weight = Tensor.dense(dtype, x.shape[-1:]) if flags.integer("mode", 4, 6) > 4 else None
-    return _both_ways(flags, RMSNorm(x=x, weight=weight, eps=flags.real("eps")))
+    return flags.both_ways(RMSNorm(x=x, weight=weight, eps=flags.real("eps")))
 
 
 _OF_LAYERS = "n batchsize, D in_d, X input 100x3x32x32, e eps 1e-5"

@@ -59,9 +59,7 @@ class Norm(Problem):
     def _check(self) -> None:
         checks.matches("x", self.x, self.first.dtype, self.first.shape)
         if "eps" in self.OPTIONS:
-            self._set("eps", eps := checks.representable("eps", self.options["eps"], self.x))
-            if eps < 0:
-                raise ValueError(f"eps must not be negative, not {eps}")
+            self._set("eps", checks.epsilon(self.options["eps"], self.x))
         for name in self.OUTPUTS[1:3]:
             self._settle_output(name, Tensor.dense(self.x.compute_dtype, self.parameter_shape))
 
@@ -100,9 +98,10 @@ class ChannelNorm(Norm):
 
     def _check(self) -> None:
         checks.rank("x", self.x, self.lowest_rank, 5)
-        self._set("channel_axis", checks.axis("channel_axis", self.channel_axis, self.x))
-        if self.by_image and self.channel_axis == 0:
-            raise ValueError("axis 0 is the batch, so channel_axis must not be 0")
+        if self.by_image:
+            self._set("channel_axis", checks.channel_axis(self.channel_axis, self.x))
+        else:
+            self._set("channel_axis", checks.axis("channel_axis", self.channel_axis, self.x))
         for name in self.INPUTS[1:]:
             if name == "residual":
                 checks.matches(name, self.operand(name), self.first.dtype, self.x.shape)

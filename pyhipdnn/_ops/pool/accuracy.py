@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyhipdnn._accuracy.base import Accuracy, Allowance, Arrays, Expected, Sample, Splitting
-from pyhipdnn._accuracy.bounds import by_reference, relative_error
+from pyhipdnn._accuracy.bounds import by_reference, listed, relative_error
 from pyhipdnn._accuracy.data import NOT_FINITE, in_memory_order, signed, wide_range
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray
 from pyhipdnn._accuracy.samples import described, index_of, subset
@@ -24,7 +24,7 @@ class PoolingAccuracy(Accuracy[Pooling]):
         shape = {"x_shape": self._image_shape(arrays[first].shape)} if "x_shape" in problem.OPTIONS else {}
         value = by_reference(problem, arrays, **shape)
         if problem.reduction == "max" and not problem.is_backward:  # it only selects, so it must be exact
-            return [Expected(part, np.zeros(part.shape)) for part in (value if isinstance(value, tuple) else [value])]
+            return [Expected(part, np.zeros(part.shape)) for part in listed(value)]
         terms = by_reference(problem, arrays | {first: np.abs(arrays[first])}, **shape)
         return [Expected(value, relative_error(problem, allowance) * terms)]
 

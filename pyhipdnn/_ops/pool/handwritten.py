@@ -47,25 +47,14 @@ def _after_finding_indices(
     return found
 
 
-def _channel_lanes(problem: Pooling, device: Device) -> Tile:
-    """Neighbouring channels share their windows, so where they lie side by side a work-item takes several."""
-    tensors, axis = touched(problem).values(), problem.channel_axis
-    if not all(tensor.is_whole and tensor.steps[axis] == 1 for tensor in tensors):
-        return Tile((Axis(),))
-    if not device.traits.is_gpu:
-        return Tile((Axis(arguments.cpu_lanes(problem.first, device.traits)),), ragged=True)
-    steps = (step for tensor in tensors for other, step in enumerate(tensor.steps) if other != axis)
-    chunk = arguments.widest_chunk(problem.first, tensors, problem.first.shape[axis], *steps)
-    return Tile((Axis(chunk),), chunk)
-
-
 def _looping(problem: Pooling, device: Device) -> Candidate:
-    out, spatial, tile = problem.out, problem.spatial_axes, _channel_lanes(problem, device)
+    out, spatial, tensors = problem.out, problem.spatial_axes, touched(problem).values()
+    # Neighbouring channels share their windows, so where they lie side by side a work-item takes several.
+    tile = arguments.channel_lanes(problem.first, tensors, problem.channel_axis, device.traits) or Tile((Axis(),))
     is_last, missing = tile.size > 1 or out.order[-1] == problem.channel_axis, 3 - len(spatial)
     channels, extents = out.shape[problem.channel_axis], [*[1] * missing, *(out.shape[axis] for axis in spatial)]
     counts = (*extents, -(-channels // tile.size)) if is_last else (channels, *extents)
-    offsets = (arguments.offsets(tensor, out.rank) for tensor in problem.operands)
-    views = tuple((v[0], v[problem.channel_axis], *[0] * missing, *(v[axis] for axis in spatial)) for v in offsets)
+    views = tuple(arguments.image_offsets(tensor, problem.channel_axis, spatial) for tensor in problem.operands)
     every = [*[Windows()] * missing, *problem.windows]
     axes = tuple(
         (

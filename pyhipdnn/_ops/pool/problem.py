@@ -55,9 +55,7 @@ class Pooling(Problem):
 
     def _check(self) -> None:
         checks.rank(self.INPUTS[0], self.first, 3, 5)
-        self._set("channel_axis", checks.axis("channel_axis", self.channel_axis, self.first))
-        if self.channel_axis == 0:
-            raise ValueError("axis 0 is the batch, so channel_axis must not be 0")
+        self._set("channel_axis", checks.channel_axis(self.channel_axis, self.first))
         shape = self._image_shape()
         extents = [shape[axis] for axis in self.spatial_axes]
         if 0 in extents:
@@ -157,11 +155,6 @@ class Maximum(Pooling):
             self._settle_output("indices", self.default_output().like(dtype=INDEX_DTYPE))
         elif self.indices:
             raise ValueError("an output for the indices needs return_indices=True")
-
-    def _implied(self, name: str) -> object:
-        if name == "indices" and self.return_indices:
-            return self.default_output().like(dtype=INDEX_DTYPE)
-        return super()._implied(name)
 
     def _gradient(self, kind: type["MaximumBackward"]) -> dict[str, Problem]:
         return {"x": kind(dy=self.out, x=self.x, indices=self.indices, **self._options_of(kind))}

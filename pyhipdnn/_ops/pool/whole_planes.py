@@ -40,22 +40,20 @@ def _chunk(problem: Pooling, planes: Planes) -> int:
     return arguments.widest_chunk(problem.first, [problem.image])
 
 
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
-
-
 def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
     if not traits.is_gpu:
         return Traversal(Tile((Axis(4), Axis(arguments.cpu_lanes(problem.first, traits))), ragged=True), Group())
     lanes, plane, busy = _chunk(problem, planes), plane_size(problem), traits.units * _BUSY_ITEMS_PER_UNIT
     if planes.inner > 1:
         tile, columns = Tile((Axis(8), Axis(lanes)), lanes), planes.inner // lanes
-        gap = min(_power_of_two(columns), 8 if lanes > 1 else 32)
+        gap = min(arguments.power_of_two(columns), 8 if lanes > 1 else 32)
         size = next((size for size in (1, 4) if planes.outer * columns * size >= busy), MAX_BLOCK // gap)
-        size = min(size, _power_of_two(-(-plane // 8)))
+        size = min(size, arguments.power_of_two(-(-plane // 8)))
         return Traversal(tile, Group(size, gap if size > 1 else 1))
     tile = Tile((Axis(4 if plane % lanes else 8), Axis(lanes)), lanes, ragged=problem.image.size % lanes > 0)
-    return Traversal(tile, Group(min(_power_of_two(-(-plane // tile.size)), 32 if planes.outer * 32 >= busy else 128)))
+    return Traversal(
+        tile, Group(min(arguments.power_of_two(-(-plane // tile.size)), 32 if planes.outer * 32 >= busy else 128))
+    )
 
 
 def _parts(problem: Pooling, planes: Planes, traversal: Traversal, traits: Traits) -> int:

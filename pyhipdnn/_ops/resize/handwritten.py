@@ -23,28 +23,17 @@ def _axis(problem: Resizing, extent: int, size: int) -> tuple[Any, ...]:
     return extent, size, Divisor(advance), shift, Divisor(denominator)
 
 
-def _tile(problem: Resizing, is_last: bool, device: Device) -> Tile:
-    """Channels share their taps and weights, so a work-item takes several."""
-    x, axis, tensors = problem.first, problem.channel_axis, (problem.first, problem.out)
-    if not is_last:
-        return Tile((Axis(8),))
-    if not device.traits.is_gpu:
-        return Tile((Axis(arguments.cpu_lanes(x, device.traits)),), ragged=True)
-    steps = (step for tensor in tensors for other, step in enumerate(tensor.steps) if other != axis)
-    chunk = arguments.widest_chunk(x, tensors, x.shape[axis], *steps)
-    return Tile((Axis(chunk),), chunk)
-
-
 def specialised(problem: Resizing, device: Device) -> list[Candidate]:
     source, out, channel_axis, spatial = problem.first, problem.out, problem.channel_axis, problem.spatial_axes
-    is_last = all(tensor.is_whole and tensor.steps[channel_axis] == 1 for tensor in (source, out))
-    tile, missing, channels = _tile(problem, is_last, device), 3 - len(spatial), out.shape[channel_axis]
+    # Channels share their taps and weights, so a work-item takes several even if they lie apart.
+    side_by_side = arguments.channel_lanes(source, (source, out), channel_axis, device.traits)
+    tile, is_last = side_by_side or Tile((Axis(8),)), side_by_side is not None
+    missing, channels = 3 - len(spatial), out.shape[channel_axis]
     read, written = ([*[1] * missing, *(tensor.shape[axis] for axis in spatial)] for tensor in (source, out))
     pairs = list(zip(written, read, strict=True) if problem.is_backward else zip(read, written, strict=True))
     axes, packs = tuple(_axis(problem, *pair) for pair in pairs), -(-channels // tile.size)
     counts = (*written, packs) if is_last else (packs, *written)
-    offsets = (arguments.offsets(tensor, out.rank) for tensor in (source, out))
-    views = tuple((v[0], v[channel_axis], *[0] * missing, *(v[axis] for axis in spatial)) for v in offsets)
+    views = tuple(arguments.image_offsets(tensor, channel_axis, spatial) for tensor in (source, out))
 
     is_linear = problem.mode == "linear"
     taps = (1 + is_linear) ** len(spatial) * max(source.size / out.size if problem.is_backward else 1, 1)

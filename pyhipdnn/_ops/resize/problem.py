@@ -29,9 +29,7 @@ class Resizing(Problem):
 
     def _check(self) -> None:
         checks.rank(self.INPUTS[0], self.first, 3, 5)
-        self._set("channel_axis", checks.axis("channel_axis", self.channel_axis, self.first))
-        if self.channel_axis == 0:
-            raise ValueError("axis 0 is the batch, so channel_axis must not be 0")
+        self._set("channel_axis", checks.channel_axis(self.channel_axis, self.first))
         self._set("mode", checks.choice("mode", self.mode, ("linear", "nearest")))
         known = ("half_pixel", "align_corners", "asymmetric")
         self._set("coordinates", checks.choice("coordinates", self.coordinates, known))

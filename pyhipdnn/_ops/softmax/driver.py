@@ -18,7 +18,7 @@ def _softmax(flags: Flags, dtype: str) -> list[Problem]:
     if not flags.integer("mode", 0, 1):  # over each whole image
         shape = (shape[0], math.prod(shape[1:]))
     forward = kind(x=Tensor.dense(dtype, shape), axis=1)
-    return flags.directions(Forward=forward, Backward=forward.gradients()["x"])
+    return flags.both_ways(forward)
 
 
 COMMANDS = [Command("softmax", _softmax, "ncHWFam", "n batchsize 100, a algorithm 1, m mode 1, A alpha 1, B beta 0")]
