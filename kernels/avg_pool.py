@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .images import along
 from .lang.groups import group_sum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.maths import reciprocal
@@ -12,7 +13,6 @@ from .lang.shapes import filled, taken, windows
 from .lang.tiles import Group, Tile
 from .pooling import (
     Slides,
-    along,
     coordinates,
     covering,
     has_tap,

@@ -8,6 +8,7 @@ A caller's indices are only ever compared with positions, so no value of theirs 
 import math
 from typing import Any
 
+from .images import along
 from .lang.groups import group_maximum, group_minimum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.memory import load, present, store
@@ -17,7 +18,6 @@ from .lang.shapes import filled, taken, windows
 from .lang.tiles import Group, Tile
 from .pooling import (
     Slides,
-    along,
     coordinates,
     covering,
     has_tap,

@@ -7,15 +7,15 @@ together have more digits than the compute dtype.
 
 from typing import Any
 
-from .lang.groups import group_maximum, group_number, group_sum, is_leader
+from .lang.groups import group_sum
 from .lang.hints import Pack, Pointer, Scalars
-from .lang.maths import reciprocal, rsqrt
+from .lang.maths import fma, reciprocal, rsqrt
 from .lang.memory import present, read, write
 from .lang.packs import Static, inlined, like, maximum, where
 from .lang.shapes import filled, only
-from .lang.tiles import Group, Tile
-from .lines import ONE_ELEMENT, LineWalker, walker
-from .partials import as_pack, entry_at, no_sum, sharing
+from .lang.tiles import Course, Group
+from .lines import ONE_ELEMENT, length_of, walker
+from .partials import as_pack, entry_at, no_sum, share_of
 from .sums import added
 
 
@@ -36,43 +36,42 @@ def _statistics(moments: Scalars) -> tuple[Pack, Pack]:
     return rest, maximum(moments[3] * share - rest * rest, 0.0)
 
 
-def _measurer(lines: LineWalker, group: Group, is_centred: bool) -> Any:
-    own, turns, read_tile, inside, counted = Static(group), lines.turns, lines.read, lines.inside, lines.count
-    summed, row, is_shared = lines.summed, lines.row, group.size > 1
+def _measurer(course: Course, is_centred: bool) -> Any:
+    lines, own, is_shared = walker(course), Static(course.group), course.group.size > 1
+    turns, reread, inside, counted = lines.turns, lines.reread, lines.inside, lines.count
+    summed, row = lines.summed, lines.row
 
     @inlined
-    def measure(item: int, part: Scalars, x: Pointer) -> Scalars:
-        count, centre = filled(ONE_ELEMENT, x, 0.0), filled(row, x, 0.0)
+    def measure(item: int, part: Scalars, x: Scalars) -> Scalars:
+        """`x` comes from `hold`."""
+        count, centre = filled(ONE_ELEMENT, x[0], 0.0), filled(row, x[0], 0.0)
         deviations, squares, (turn, stop, step) = centre, centre, turns(item, part)
         while turn < stop:
-            values, mask = read_tile(x, part, turn), inside(part, turn)
-            more = counted(mask, count)
+            values, more = reread(x, part, turn), counted(part, turn, count)
             if is_centred:
                 nearer = centre + (summed(values) - more * centre) * reciprocal(maximum(count + more, 1.0))
                 (deviations, squares), centre = _moved((count, centre, deviations, squares), nearer), nearer
-                values = where(mask, values - centre, 0.0)
+                values = where(inside(part, turn), values - centre, 0.0)
                 deviations = deviations + summed(values)
             count, squares = count + more, squares + summed(values * values)
             turn += step
-        if is_shared:
-            total = group_sum(own, item, count)
-            if is_centred:
-                # A product may be fused into the sum, and then its last bit differs between members. They must agree.
-                common = group_maximum(own, item, group_sum(own, item, count * centre) * reciprocal(total))
-                (deviations, squares), centre = _moved((count, centre, deviations, squares), common), common
-                deviations = group_sum(own, item, deviations)
-            count, squares = total, group_sum(own, item, squares)
-        return count, centre, deviations, squares
+        total = filled(ONE_ELEMENT, x[0], length_of(part))
+        if is_shared and is_centred:
+            # A plain product could be fused into the sum, and the members would then differ in the last bit.
+            common = group_sum(own, item, fma(count, centre, deviations)) * reciprocal(maximum(total, 1.0))
+            deviations, squares = group_sum(own, item, _moved((count, centre, deviations, squares), common))
+            return total, common, deviations, squares
+        return total, centre, deviations, group_sum(own, item, squares)
 
     return measure
 
 
-def of_whole_lines(lines: LineWalker, group: Group, is_centred: bool) -> Any:
+def of_whole_lines(course: Course, is_centred: bool) -> Any:
     """A function that gives the centres, rests and inverse deviations of lines that have one part."""
-    measure = _measurer(lines, group, is_centred)
+    measure = _measurer(course, is_centred)
 
     @inlined
-    def statistics(item: int, part: Scalars, x: Pointer, eps: float) -> tuple[Pack, Pack, Pack]:
+    def statistics(item: int, part: Scalars, x: Scalars, eps: float) -> tuple[Pack, Pack, Pack]:
         moments = measure(item, part, x)
         rest, variance = _statistics(moments)
         return moments[1], rest, rsqrt(variance + eps)
@@ -80,46 +79,49 @@ def of_whole_lines(lines: LineWalker, group: Group, is_centred: bool) -> Any:
     return statistics
 
 
-def partial(shape: Tile, group: Group, goes_down: bool, is_centred: bool) -> Any:
-    lines = walker(shape, group, goes_down)
-    locate, put, measure = lines.locate, lines.put, _measurer(lines, group, is_centred)
+def partial(course: Course, is_centred: bool) -> Any:
+    lines, measure = walker(course), _measurer(course, is_centred)
+    locate, hold, put = lines.locate, lines.hold, lines.put
 
-    def body(item: int, x: Pointer, partials: Pointer, grid: Scalars) -> None:
+    def body(
+        item: int, x: Pointer, counts: Pointer, centres: Pointer, deviations: Pointer, squares: Pointer, grid: Scalars
+    ) -> None:
         part = locate(item, grid)
-        count, centre, deviations, squares = measure(item, part, x)
-        put(partials, item, part, 0, 4, count)
-        put(partials, item, part, 1, 4, centre)
-        put(partials, item, part, 2, 4, deviations)
-        put(partials, item, part, 3, 4, squares)
+        moments = measure(item, part, hold(x, item, part))
+        put(counts, item, part, moments[0])
+        put(centres, item, part, moments[1])
+        put(deviations, item, part, moments[2])
+        put(squares, item, part, moments[3])
 
     return body
 
 
 def combine(group: Group, is_centred: bool) -> Any:
-    own, entries = Static(group), sharing(group)
+    own = Static(group)
 
     def body(
-        item: int, partials: Pointer, centres: Pointer, rests: Pointer, inverses: Pointer, running_mean: Pointer,
-        running_var: Pointer, layout: Scalars, strides: Scalars, count: float, eps: float, momentum: float,
+        item: int, counts: Pointer, means: Pointer, all_deviations: Pointer, all_squares: Pointer, centres: Pointer,
+        rests: Pointer, inverses: Pointer, running_mean: Pointer, running_var: Pointer, layout: Scalars,
+        strides: Scalars, count: float, eps: float, momentum: float,
     ) -> None:  # fmt: skip
-        number, (first, stop, step) = group_number(own, item), entries(item, layout)
+        number, writes, (first, stop, step) = share_of(own, item, layout)
         entry, total = first, 0.0
         while entry < stop:
-            at = 4 * entry_at(number, entry, layout)
-            total += read(partials, at) * read(partials, at + 1)
+            at = entry_at(number, entry, layout)
+            total += read(counts, at) * read(means, at)
             entry += step
-        centre = group_sum(own, item, as_pack(partials, total)) / count
-        entry, deviations, squares = first, no_sum(partials), no_sum(partials)
+        centre = group_sum(own, item, as_pack(counts, total)) / count
+        entry, deviations, squares = first, no_sum(counts), no_sum(counts)
         while entry < stop:
-            at = 4 * entry_at(number, entry, layout)
-            moments = read(partials, at), read(partials, at + 1), read(partials, at + 2), read(partials, at + 3)
+            at = entry_at(number, entry, layout)
+            moments = read(counts, at), read(means, at), read(all_deviations, at), read(all_squares, at)
             sums = _moved(moments, only(centre)) if is_centred else (0.0, moments[3])
             deviations, squares = added(deviations, sums[0]), added(squares, sums[1])
             entry += step
-        all_sums = group_sum(own, item, deviations[0]), group_sum(own, item, squares[0])
-        rest, variance = _statistics((as_pack(partials, count), centre, all_sums[0], all_sums[1]))
-        if is_leader(own, item):
-            stored = like(centre + rest, filled(ONE_ELEMENT, partials, 0.0))
+        all_sums = group_sum(own, item, (deviations[0], squares[0]))
+        rest, variance = _statistics((as_pack(counts, count), centre, all_sums[0], all_sums[1]))
+        if writes:
+            stored = like(centre + rest, filled(ONE_ELEMENT, counts, 0.0))
             write(centres, number * strides[0], stored)
             write(rests, number, centre - stored + rest)
             write(inverses, number * strides[1], rsqrt(variance + eps))

@@ -3,195 +3,224 @@
     h  = (x - mean) * inv_std                  y  = activation(weight * h + bias + residual)
     g  = weight * dy * activation'             dx = inv_std * (g - mean(g) - h * mean(g * h))
 
-A group that has whole lines to itself measures them and reads them again from the cache. Otherwise each step is a
-launch, and the statistics come from memory. Weights belong to a line (a channel) or to a position along it.
+A group that has whole lines to itself measures them, and has them again in its registers or the cache. Otherwise each
+step is a launch, and the statistics come from memory. Weights belong to a line (a channel) or to a position along it.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .formulas import Parameters, formula
-from .lang.groups import group_sum
+from .lang.groups import group_sum, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.memory import present
 from .lang.packs import Static, inlined, like, where
 from .lang.shapes import filled
-from .lang.tiles import Group, Tile
-from .lines import LENGTH, ONE, ZERO, LineWalker, walker
+from .lang.tiles import Course
+from .lines import BUNDLE, ONE, ZERO, by_line, walker
 from .moments import of_whole_lines
 
-# The lookups of `by_line`. Our own temporaries, with one value for each statistic, share one.
-_OF_CENTRES, _OF_TEMPORARIES, _OF_INVERSES, _OF_WEIGHTS, _OF_BIASES = range(5)
+# `lookups` has the `numbers` of the statistics and of the channels, and then these strides.
+_CENTRES, _INVERSES, _WEIGHTS, _BIASES, _SUMS, _PRODUCTS = range(6)
 
 
-class _Operands(NamedTuple):
-    statistics: Any
-    """`(item, part, x, stored, lookups, eps)` gives the rows of centres, rests and inverse deviations."""
-    parameters: Any
-    """`(weight, bias, part, lookups, x)` gives their rows, for `affine`."""
-    affine: Any
-    """`(rows, (weight, bias, residual), part, turn, h)` gives a tile's weights, and its activation's argument."""
-
-
-def _operands(
-    lines: LineWalker, group: Group, has_whole_lines: bool, is_centred: bool, weighs_positions: bool
-) -> _Operands:
-    measure, by_line, by_position = of_whole_lines(lines, group, is_centred), lines.by_line, lines.by_position
-    read, tile, row = lines.read, lines.tile, lines.row
+def _statistics(course: Course, has_whole_lines: bool, is_centred: bool) -> Any:
+    lines, measure = walker(course), of_whole_lines(course, is_centred)
+    numbers, row = lines.numbers, lines.row
 
     @inlined
-    def statistics(item: int, part: Scalars, x: Pointer, stored: Scalars, lookups: Scalars, eps: float) -> Any:
+    def statistics(item: int, part: Scalars, x: Scalars, stored: Scalars, lookups: Scalars, eps: float) -> Scalars:
+        """The rows for `h = (x - centre) * inverse + shift`."""
         if has_whole_lines:
-            return measure(item, part, x, eps)
-        model = filled(row, x, 0.0)
-        centre, rest = (
-            by_line(stored[0], part, lookups[_OF_CENTRES], ZERO),
-            by_line(stored[1], part, lookups[_OF_TEMPORARIES], ZERO),
-        )
-        rounded = like(centre, model)  # a caller's mean may have more digits than x
-        return (
-            rounded,
-            like(centre - rounded + rest, model),
-            like(by_line(stored[2], part, lookups[_OF_INVERSES], ONE), model),
-        )
+            centre, rest, inverse = measure(item, part, x, eps)
+            return centre, inverse, -rest * inverse
+        model, at, strides = filled(row, x[0], 0.0), numbers(part, lookups[0]), lookups[2]
+        exact = by_line(stored[0], at, strides[_CENTRES], ZERO)  # a caller's mean may have more digits than x
+        centre, inverse = like(exact, model), like(by_line(stored[2], at, strides[_INVERSES], ONE), model)
+        return centre, inverse, like(centre - exact - by_line(stored[1], at, 1, ZERO), model) * inverse
+
+    return statistics
+
+
+@inlined
+def _of_channels(weight: Pointer, bias: Pointer, at: Scalars, strides: Scalars, model: Pack) -> tuple[Pack, Pack]:
+    weights, biases = by_line(weight, at, strides[_WEIGHTS], ONE), by_line(bias, at, strides[_BIASES], ZERO)
+    return like(weights, model), like(biases, model)
+
+
+def _weigher(course: Course) -> Any:
+    by_position = walker(course).by_position
 
     @inlined
-    def parameters(weight: Pointer, bias: Pointer, part: Scalars, lookups: Scalars, x: Pointer) -> Scalars:
-        model = filled(row, x, 0.0)
-        return like(by_line(weight, part, lookups[_OF_WEIGHTS], ONE), model), like(
-            by_line(bias, part, lookups[_OF_BIASES], ZERO), model
-        )
+    def weighed(values: Pack, weight: Pointer, part: Scalars, turn: int) -> Pack:
+        return values * like(by_position(weight, part, turn, 0), values) if present(weight) else values
 
-    @inlined
-    def affine(rows: Scalars, pointers: Scalars, part: Scalars, turn: int, h: Pack) -> tuple[Pack, Pack]:
-        weight, bias, residual = pointers
-        if weighs_positions:
-            weights = like(filled(tile, weight, 1.0), h)
-            if present(weight):
-                weights = weights * like(by_position(weight, part, turn, 0), h)
-            return weights, h * weights + like(by_position(bias, part, turn, 0), h) if present(bias) else h * weights
-        z = h * rows[0] + rows[1]
-        return rows[0], z + read(residual, part, turn) if present(residual) else z
-
-    return _Operands(statistics, parameters, affine)
+    return weighed
 
 
-def forward(
-    shape: Tile,
-    group: Group,
-    goes_down: bool,
-    has_whole_lines: bool,
-    is_centred: bool,
-    weighs_positions: bool,
-    name: str,
-) -> Any:
-    lines, apply = walker(shape, group, goes_down), formula(name)
-    locate, turns, read, write = lines.locate, lines.turns, lines.read, lines.write
-    statistics, parameters, affine = _operands(lines, group, has_whole_lines, is_centred, weighs_positions)
+def forward(course: Course, has_whole_lines: bool, is_centred: bool, weighs_positions: bool, name: str) -> Any:
+    lines, apply, statistics = walker(course), formula(name), _statistics(course, has_whole_lines, is_centred)
+    locate, turns, hold, reread, write = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
+    read, numbers, by_position, weighed = lines.read, lines.numbers, lines.by_position, _weigher(course)
 
     def body(
         item: int, x: Pointer, weight: Pointer, bias: Pointer, residual: Pointer, centres: Pointer, rests: Pointer,
         inverses: Pointer, y: Pointer, grid: Scalars, lookups: Scalars, eps: float, p: Parameters,
     ) -> None:  # fmt: skip
         part = locate(item, grid)
-        centre, rest, inverse = statistics(item, part, x, (centres, rests, inverses), lookups, eps)
-        rows, (turn, stop, step) = parameters(weight, bias, part, lookups, x), turns(item, part)
+        held = hold(x, item, part)
+        centre, gain, offset = statistics(item, part, held, (centres, rests, inverses), lookups, eps)
+        if not weighs_positions:
+            weights, biases = _of_channels(weight, bias, numbers(part, lookups[1]), lookups[2], gain)
+            gain, offset = gain * weights, offset * weights + biases
+        turn, stop, step = turns(item, part)
         while turn < stop:
-            h = (read(x, part, turn) - centre - rest) * inverse
-            write(y, part, turn, apply(affine(rows, (weight, bias, residual), part, turn, h)[1], p))
+            z = (reread(held, part, turn) - centre) * gain + offset
+            if weighs_positions:
+                z = weighed(z, weight, part, turn)
+                z = z + like(by_position(bias, part, turn, 0), z) if present(bias) else z
+            elif present(residual):
+                z = z + read(residual, part, turn)
+            write(y, part, turn, apply(z, p))
             turn += step
 
     return body
 
 
-def backward(
-    shape: Tile, group: Group, goes_down: bool, stage: str, is_centred: bool, weighs_positions: bool, name: str
-) -> Any:
-    """The stage "sums" leaves the partial sums of g and g * h, "write" takes their means, and "whole" does both.
+def channels_backward(course: Course, does_write: bool, name: str) -> Any:
+    """The first launch leaves the partial sums of g and g * h, and the second takes their totals and writes.
 
-    A line's own weight is left out of its sums, since they are also that weight's gradient.
+    The weight is left out of the partial sums, since they are also the parameters' gradients.
     """
-    has_whole_lines, does_sum, does_write = stage == "whole", stage != "write", stage != "sums"
-    lines, own, is_plain = walker(shape, group, goes_down), Static(group), name == "identity"
+    lines, own, statistics = walker(course), Static(course.group), _statistics(course, False, True)
     locate, turns, read, write, put = lines.locate, lines.turns, lines.read, lines.write, lines.put
-    inside, summed, by_line, derive = lines.inside, lines.summed, lines.by_line, formula(f"{name}_backward")
-    (statistics, parameters, affine), row = (
-        _operands(lines, group, has_whole_lines, is_centred, weighs_positions),
-        lines.row,
-    )
-
-    @inlined
-    def terms(dy: Pointer, x: Pointer, pointers: Scalars, known: Scalars, part: Scalars, turn: int) -> Scalars:
-        (centre, rest, inverse), rows, p = known
-        gradients, h = read(dy, part, turn), (read(x, part, turn) - centre - rest) * inverse
-        weights, z = affine(rows, pointers, part, turn, h)
-        if is_plain:
-            return gradients, weights, h
-        return derive(gradients, z, p), weights, h
+    hold, reread, inside, summed, numbers = lines.hold, lines.reread, lines.inside, lines.summed, lines.numbers
+    derive, is_plain, row = formula(f"{name}_backward"), name == "identity", lines.row
 
     def body(
         item: int, dy: Pointer, x: Pointer, weight: Pointer, bias: Pointer, residual: Pointer, centres: Pointer,
         rests: Pointer, inverses: Pointer, sums: Pointer, products: Pointer, dx: Pointer, dresidual: Pointer,
-        grid: Scalars, lookups: Scalars, eps: float, p: Parameters,
+        grid: Scalars, lookups: Scalars, share: float, lack_weight: int, p: Parameters,
     ) -> None:  # fmt: skip
-        part, pointers = locate(item, grid), (weight, bias, residual)
-        centre, rest, inverse = statistics(item, part, x, (centres, rests, inverses), lookups, eps)
-        known = (centre, rest, inverse), parameters(weight, bias, part, lookups, x), p
-        if does_sum:
-            total = product = filled(row, x, 0.0)
-            turn, stop, step = turns(item, part)
-            while turn < stop:
-                (g, weights, h), mask = terms(dy, x, pointers, known, part, turn), inside(part, turn)
-                if weighs_positions:
-                    g = g * weights
-                total, product = total + summed(where(mask, g, 0.0)), product + summed(where(mask, g * h, 0.0))
-                turn += step
-            total, product = group_sum(own, item, total), group_sum(own, item, product)
-        else:
-            total = like(by_line(sums, part, lookups[_OF_TEMPORARIES], ZERO), centre)
-            product = like(by_line(products, part, lookups[_OF_TEMPORARIES], ZERO), centre)
-        if has_whole_lines:
-            share = 1 / part[LENGTH]
-            total, product = total * (share if is_centred else 0.0), product * share
-            put(centres, item, part, 0, 1, centre)
-            put(rests, item, part, 0, 1, rest)
-            put(inverses, item, part, 0, 1, inverse)
+        part = locate(item, grid)
+        gradients, values = hold(dy, item, part), hold(x, item, part)
+        centre, inverse, shift = statistics(item, part, values, (centres, rests, inverses), lookups, 0.0)
+        weights, biases = _of_channels(weight, bias, numbers(part, lookups[1]), lookups[2], centre)
+        total = product = filled(row, x, 0.0)
         if does_write:
-            turn, stop, step = turns(item, part)
-            while turn < stop:
-                g, weights, h = terms(dy, x, pointers, known, part, turn)
-                if has_whole_lines or present(products):
-                    write(dx, part, turn, (g * weights - total - h * product) * inverse)
-                else:  # the statistics are constants
-                    write(dx, part, turn, g * weights * inverse)
+            at, factor = numbers(part, lookups[0]), (weights if lack_weight else total + 1.0) * share
+            total = like(by_line(sums, at, lookups[2][_SUMS], ZERO), centre) * factor
+            product = like(by_line(products, at, lookups[2][_PRODUCTS], ZERO), centre) * factor
+        turn, stop, step = turns(item, part)
+        while turn < stop:
+            g, h = reread(gradients, part, turn), (reread(values, part, turn) - centre) * inverse + shift
+            if not is_plain:
+                z = h * weights + biases
+                g = derive(g, z + read(residual, part, turn) if present(residual) else z, p)
+            if does_write:
+                # Without the totals, the statistics are constants.
+                write(dx, part, turn, (g * weights - total - h * product if present(sums) else g * weights) * inverse)
                 if present(dresidual):
                     write(dresidual, part, turn, g)
-                turn += step
-        else:
-            put(sums, item, part, 0, 2, total)
-            put(sums, item, part, 1, 2, product)
+            else:
+                mask = inside(part, turn)
+                total, product = total + summed(where(mask, g, 0.0)), product + summed(where(mask, g * h, 0.0))
+            turn += step
+        if not does_write:
+            total, product = group_sum(own, item, (total, product))
+            put(sums, item, part, total)
+            put(products, item, part, product)
 
     return body
 
 
-def across_lines(shape: Tile, group: Group, goes_down: bool) -> Any:
-    """The partial gradients of weights that belong to positions. Here a line is one weight's."""
-    lines, own = walker(shape, group, goes_down), Static(group)
-    locate, turns, read, summed, at = lines.locate, lines.turns, lines.read, lines.summed, lines.by_position
-    put, row = lines.put, lines.row
+def _summer(course: Course) -> Any:
+    lines, own, weighed = walker(course), Static(course.group), _weigher(course)
+    turns, reread, inside, summed, row = lines.turns, lines.reread, lines.inside, lines.summed, lines.row
 
-    def body(
-        item: int, dy: Pointer, x: Pointer, centres: Pointer, rests: Pointer, inverses: Pointer, partials: Pointer,
-        grid: Scalars, period: int,
-    ) -> None:  # fmt: skip
-        part = locate(item, grid)
-        total = product = filled(row, x, 0.0)
-        turn, stop, step = turns(item, part)
+    @inlined
+    def sums(item: int, part: Scalars, dy: Scalars, x: Scalars, weight: Pointer, statistics: Scalars) -> Any:
+        """Of g and g * h, for weights that belong to positions."""
+        (centre, inverse, shift), (turn, stop, step) = statistics, turns(item, part)
+        total = product = filled(row, x[0], 0.0)
         while turn < stop:
-            g, centre, rest = read(dy, part, turn), at(centres, part, turn, period), at(rests, part, turn, period)
-            h = (read(x, part, turn) - centre - rest) * at(inverses, part, turn, period)
+            g = weighed(reread(dy, part, turn), weight, part, turn)
+            h = where(inside(part, turn), (reread(x, part, turn) - centre) * inverse + shift, 0.0)
             total, product = total + summed(g), product + summed(g * h)
             turn += step
-        put(partials, item, part, 0, 2, group_sum(own, item, total))
-        put(partials, item, part, 1, 2, group_sum(own, item, product))
+        return group_sum(own, item, (total, product))
+
+    return sums
+
+
+def positions_sums(course: Course) -> Any:
+    """For lines in several parts."""
+    lines, statistics, sums_of = walker(course), _statistics(course, False, True), _summer(course)
+    locate, hold, put = lines.locate, lines.hold, lines.put
+
+    def body(
+        item: int, dy: Pointer, x: Pointer, weight: Pointer, centres: Pointer, rests: Pointer, inverses: Pointer,
+        sums: Pointer, products: Pointer, grid: Scalars, lookups: Scalars,
+    ) -> None:  # fmt: skip
+        part = locate(item, grid)
+        gradients, values = hold(dy, item, part), hold(x, item, part)
+        known = statistics(item, part, values, (centres, rests, inverses), lookups, 0.0)
+        total, product = sums_of(item, part, gradients, values, weight, known)
+        put(sums, item, part, total)
+        put(products, item, part, product)
+
+    return body
+
+
+def positions_backward(course: Course, has_whole_lines: bool, is_centred: bool) -> Any:
+    """A group takes the same positions in several lines, and so also sums a share of the parameters' gradients.
+
+    Those sums stay in its registers if it holds its tiles, and else in its own row of `dweights` and `dbiases`.
+    """
+    lines, own, is_held = walker(course), Static(course.group), course.is_held
+    locate, turns, hold, reread, write = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
+    numbers, exist, across, tile = lines.numbers, lines.exist, lines.across, lines.tile
+    by_position, put_by_position, weighed = lines.by_position, lines.put_by_position, _weigher(course)
+    statistics, sums_of = _statistics(course, has_whole_lines, is_centred), _summer(course)
+
+    @inlined
+    def add_to(pointer: Pointer, part: Scalars, turn: int, offset: int, values: Pack, has_earlier: int) -> None:
+        if present(pointer):
+            total = values + like(by_position(pointer, part, turn, offset), values) if has_earlier else values
+            put_by_position(pointer, part, turn, offset, total)
+
+    def body(
+        item: int, dy: Pointer, x: Pointer, weight: Pointer, centres: Pointer, rests: Pointer, inverses: Pointer,
+        sums: Pointer, products: Pointer, dx: Pointer, dweights: Pointer, dbiases: Pointer, grid: Scalars,
+        lookups: Scalars, eps: float, share: float, rounds: Scalars,
+    ) -> None:  # fmt: skip
+        (count, apart, extent), home, (member, members_stop) = rounds, locate(item, grid), members(own, item)
+        own_row = home[BUNDLE] * extent
+        dweight = dbias = across(filled(tile, x, 0.0))
+        for number in range(count):
+            part = locate(item + number * apart, grid)
+            gradients, values = hold(dy, item, part), hold(x, item, part)
+            centre, inverse, shift = statistics(item, part, values, (centres, rests, inverses), lookups, eps)
+            # A line beyond the array must add nothing, not even NaN.
+            known = where(exist(part), centre, 0.0), where(exist(part), inverse, 0.0), where(exist(part), shift, 0.0)
+            if has_whole_lines:
+                total, product = sums_of(item, part, gradients, values, weight, known)
+            else:
+                total = like(by_line(sums, numbers(part, lookups[0]), 1, ZERO), centre)
+                product = like(by_line(products, numbers(part, lookups[0]), 1, ZERO), centre)
+            total, product = total * (share if is_centred else 0.0), product * share
+            turn, stop, step = turns(item, part)
+            while turn < stop:
+                g, h = reread(gradients, part, turn), (reread(values, part, turn) - known[0]) * known[1] + known[2]
+                write(dx, part, turn, (weighed(g, weight, part, turn) - total - h * product) * inverse)
+                more = across(g * h), across(g)
+                if is_held and turn == member:
+                    dweight, dbias = dweight + more[0], dbias + more[1]
+                else:
+                    add_to(dweights, home, turn, own_row, more[0], number)
+                    add_to(dbiases, home, turn, own_row, more[1], number)
+                turn += step
+        if is_held and member < members_stop:
+            add_to(dweights, home, member, own_row, dweight, 0)
+            add_to(dbiases, home, member, own_row, dbias, 0)
 
     return body

@@ -1,12 +1,12 @@
 """The second step of a reduction: a group combines a set of partial results in float64, always in one order.
 
-The partial results lie as an array of shape (outer, rows, sets, span), each with its fields side by side. Set
-`(o, s)` has all of `[o, :, s, :]`, and `layout` is `(sets, span, rows * span)`.
+Each kind of partial result is an array of shape (outer, rows, sets, span). Set `(o, s)` has all of `[o, :, s, :]`, and
+`layout` is `(sets, span, rows * span, outer * sets)`.
 """
 
 from typing import Any
 
-from .lang.groups import group_number, group_sum, is_leader, members
+from .lang.groups import group_number, group_sum, is_leader, shared_range
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import unravel
 from .lang.memory import present, read, write
@@ -31,49 +31,46 @@ def no_sum(pointer: Pointer) -> tuple[Pack, Pack]:
     return as_pack(pointer, 0.0), as_pack(pointer, 0.0)
 
 
-def sharing(group: Group) -> Any:
-    """A function that gives the first, stop and step of a work-item's entries in its set."""
-    own, size = Static(group), group.size
-
-    @inlined
-    def entries(item: int, layout: Scalars) -> Scalars:
-        member, stop = members(own, item)
-        return member, layout[2] if member < stop else 0, size if stop - member == 1 else 1
-
-    return entries
+@inlined
+def share_of(group: Any, item: int, layout: Scalars) -> Scalars:
+    """A work-item's set, whether it writes that set's result, and the first, stop and step of its entries."""
+    number = group_number(group, item)
+    exists = number < layout[3]
+    return number, exists and is_leader(group, item), shared_range(group, item, layout[2] if exists else 0)
 
 
 @inlined
 def entry_at(number: int, entry: int, layout: Scalars) -> Any:
     """Where an entry of a set lies."""
-    sets, span, entries = layout
+    sets, span, entries, _ = layout
     (outer, own), (row, within) = unravel(number, (sets,)), unravel(entry, (span,))
     return outer * entries * sets[0] + (row * sets[0] + own) * span[0] + within
 
 
 def totals(group: Group) -> Any:
-    """Sums two fields. With a weight, each `repeats` entries of a row belong to the next channel."""
-    own, entries = Static(group), sharing(group)
+    """Sums one or two arrays. With a weight, each `repeats` entries of a row belong to the next channel."""
+    own = Static(group)
 
     def body(
-        item: int, partials: Pointer, weight: Pointer, first: Pointer, second: Pointer, layout: Scalars,
-        repeats: Scalars, strides: Scalars, scale: float,
+        item: int, firsts: Pointer, seconds: Pointer, weight: Pointer, first: Pointer, second: Pointer,
+        layout: Scalars, repeats: Scalars, strides: Scalars,
     ) -> None:  # fmt: skip
-        number, (entry, stop, step) = group_number(own, item), entries(item, layout)
-        firsts = seconds = no_sum(partials)
+        number, writes, (entry, stop, step) = share_of(own, item, layout)
+        one = other = no_sum(firsts)
         while entry < stop:
             at, factor = entry_at(number, entry, layout), 1.0
             if present(weight):
                 in_row = unravel(number, (layout[0],))[1] * layout[1][0] + unravel(entry, (layout[1],))[1]
                 factor = read(weight, unravel(in_row, (repeats,))[0] * strides[0])
-            firsts = added(firsts, factor * read(partials, 2 * at))
-            seconds = added(seconds, factor * read(partials, 2 * at + 1))
-            entry += step
-        sums = group_sum(own, item, firsts[0]), group_sum(own, item, seconds[0])
-        if is_leader(own, item):
             if present(first):
-                write(first, number * strides[1], sums[0] * scale)
+                one = added(one, factor * read(firsts, at))
             if present(second):
-                write(second, number * strides[2], sums[1] * scale)
+                other = added(other, factor * read(seconds, at))
+            entry += step
+        sums = group_sum(own, item, (one[0], other[0]))
+        if writes and present(first):
+            write(first, number * strides[1], sums[0])
+        if writes and present(second):
+            write(second, number * strides[2], sums[1])
 
     return body

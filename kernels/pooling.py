@@ -5,11 +5,9 @@ in the lanes if they are last. *Whole-plane* kernels give each plane to a group 
 any window and any view.
 """
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from .images import along, paired_places
 from .lang.groups import group_number
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import dot, unravel
@@ -20,11 +18,6 @@ from .lang.tiles import Axis, Group, SlidingWindow, Tile
 
 Slides = tuple[SlidingWindow, ...]
 """One for each axis of a tile."""
-
-
-def along(axis: int, tile: Tile, numbers: Iterable[int]) -> Static:
-    """For `integers`: a pack that varies along one axis of the tile, and broadcasts along the others."""
-    return Static(np.reshape(list(numbers), [-1 if other == axis else 1 for other in range(len(tile.axes))]).tolist())
 
 
 def sliding(axis: int, windows: Slides) -> Static:
@@ -44,31 +37,9 @@ def covering(image: Tile, pooled: Tile, windows: Slides, fill: float) -> tuple[S
     return Static((starts, fill)), Static(tuple((window.size, 1) for window in windows))
 
 
-@inlined
-def _in_plane(outer: int, row: int, column: int, channel: int, shape: Scalars) -> Scalars:
-    height, width, _, _, size = shape
-    return outer * size, ((row, height, width), (column, width))
-
-
-@inlined
-def _in_pixels(outer: int, row: int, column: int, channel: int, shape: Scalars) -> Scalars:
-    height, width, channels, row_size, size = shape
-    return outer * size, ((row, height, row_size), (column, width, channels), (channel, channels))
-
-
 def tile_places(rows: int, columns: int, image: Tile, windows: Slides) -> Any:
     """For work-items that lie so many windows apart: a function that gives one's places in both arrays."""
-    down, right, lanes = windows[0].step, windows[1].step, image.shape[-1]
-    place = _in_pixels if len(windows) == 3 else _in_plane
-
-    @inlined
-    def places(item: int, counts: Scalars, of_image: Scalars, of_pooled: Scalars) -> Scalars:
-        at = unravel(item, counts)
-        outer, row, column, channel = at[0], at[1] * rows, at[2] * columns, at[-1] * lanes
-        in_image = place(outer, row * down, column * right, channel, of_image)
-        return in_image, place(outer, row, column, channel, of_pooled)
-
-    return places
+    return paired_places((rows * windows[0].step, columns * windows[1].step), (rows, columns), image)
 
 
 class PlaneReader(NamedTuple):

@@ -6,17 +6,17 @@ from .lang.groups import group_sum
 from .lang.hints import Pointer, Scalars
 from .lang.packs import Static, like, where
 from .lang.shapes import filled
-from .lang.tiles import Group, Tile
-from .lines import ONE, walker
+from .lang.tiles import Course
+from .lines import ONE, by_line, walker
 
 
-def forward(shape: Tile, group: Group, goes_down: bool) -> Any:
-    lines = walker(shape, group, goes_down)
-    locate, turns, read, write, by_line = lines.locate, lines.turns, lines.read, lines.write, lines.by_line
+def forward(course: Course) -> Any:
+    lines = walker(course)
+    locate, turns, read, write, numbers = lines.locate, lines.turns, lines.read, lines.write, lines.numbers
 
-    def body(item: int, x: Pointer, weight: Pointer, y: Pointer, grid: Scalars, lookup: Scalars) -> None:
+    def body(item: int, x: Pointer, weight: Pointer, y: Pointer, grid: Scalars, lookup: Scalars, stride: int) -> None:
         part = locate(item, grid)
-        slopes, (turn, stop, step) = by_line(weight, part, lookup, ONE), turns(item, part)
+        slopes, (turn, stop, step) = by_line(weight, numbers(part, lookup), stride, ONE), turns(item, part)
         while turn < stop:
             values = read(x, part, turn)
             write(y, part, turn, where(values > 0.0, values, values * like(slopes, values)))
@@ -25,24 +25,23 @@ def forward(shape: Tile, group: Group, goes_down: bool) -> Any:
     return body
 
 
-def backward(shape: Tile, group: Group, goes_down: bool) -> Any:
-    lines, own = walker(shape, group, goes_down), Static(group)
-    locate, turns, read, write, by_line = lines.locate, lines.turns, lines.read, lines.write, lines.by_line
+def backward(course: Course) -> Any:
+    lines, own = walker(course), Static(course.group)
+    locate, turns, read, write, numbers = lines.locate, lines.turns, lines.read, lines.write, lines.numbers
     summed, put, row = lines.summed, lines.put, lines.row
 
     def body(
         item: int, dy: Pointer, x: Pointer, weight: Pointer, dx: Pointer, partials: Pointer, grid: Scalars,
-        lookup: Scalars,
+        lookup: Scalars, stride: int,
     ) -> None:  # fmt: skip
         part, total = locate(item, grid), filled(row, x, 0.0)
-        slopes, (turn, stop, step) = like(by_line(weight, part, lookup, ONE), total), turns(item, part)
+        slopes = like(by_line(weight, numbers(part, lookup), stride, ONE), total)
+        turn, stop, step = turns(item, part)
         while turn < stop:
             gradients, values = read(dy, part, turn), read(x, part, turn)
             write(dx, part, turn, where(values > 0.0, gradients, where(values <= 0.0, gradients * slopes, values)))
             total = total + summed(where(values > 0.0, 0.0, gradients * values))
             turn += step
-        total = group_sum(own, item, total)
-        put(partials, item, part, 0, 2, total)
-        put(partials, item, part, 1, 2, total)  # `totals` adds two fields
+        put(partials, item, part, group_sum(own, item, total))
 
     return body

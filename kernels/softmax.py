@@ -7,15 +7,15 @@ Otherwise "sums" leaves partial results, and "write" takes the combined ones.
 import math
 from typing import Any
 
-from .lang.groups import group_maximum, group_number, group_sum, is_leader
+from .lang.groups import group_maximum, group_sum
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.maths import exp, log, reciprocal
 from .lang.memory import read, write
 from .lang.packs import Static, inlined, like, maximum, where
 from .lang.shapes import filled
-from .lang.tiles import Group, Tile
-from .lines import ZERO, walker
-from .partials import as_pack, entry_at, no_sum, sharing
+from .lang.tiles import Course, Group
+from .lines import ZERO, by_line, walker
+from .partials import as_pack, entry_at, no_sum, share_of
 from .sums import added
 
 
@@ -25,100 +25,88 @@ def _base(highest: Pack) -> Pack:
     return where(highest == -math.inf, 0.0, highest)
 
 
-def forward(shape: Tile, group: Group, goes_down: bool, stage: str, is_log: bool) -> Any:
-    lines, own = walker(shape._replace(fill=-math.inf), group, goes_down), Static(group)
-    locate, turns, read_tile, write_tile, put = lines.locate, lines.turns, lines.read, lines.write, lines.put
-    summed, highest_of, by_line, row = lines.summed, lines.highest, lines.by_line, lines.row
+def forward(course: Course, stage: str, is_log: bool) -> Any:
+    lines, own = walker(course._replace(tile=course.tile._replace(fill=-math.inf))), Static(course.group)
+    locate, turns, hold, reread, write_tile = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
+    summed, highest_of, numbers, put, row = lines.summed, lines.highest, lines.numbers, lines.put, lines.row
     does_sum, does_write = stage != "write", stage != "sums"
 
     def body(item: int, x: Pointer, maxima: Pointer, sums: Pointer, y: Pointer, grid: Scalars, lookup: Scalars) -> None:
         part, highest, total = locate(item, grid), filled(row, x, -math.inf), filled(row, x, 0.0)
+        held = hold(x, item, part)
         if does_sum:
             turn, stop, step = turns(item, part)
             while turn < stop:
-                values = read_tile(x, part, turn)
+                values = reread(held, part, turn)
                 higher = maximum(highest, highest_of(values))
                 total = total * exp(highest - _base(higher)) + summed(exp(values - _base(higher)))
                 highest, turn = higher, turn + step
             higher = group_maximum(own, item, highest)
             highest, total = higher, group_sum(own, item, total * exp(highest - _base(higher)))
         else:
-            highest = like(by_line(maxima, part, lookup, ZERO), highest)
-            total = like(by_line(sums, part, lookup, ZERO), total)
+            highest = like(by_line(maxima, numbers(part, lookup), 1, ZERO), highest)
+            total = like(by_line(sums, numbers(part, lookup), 1, ZERO), total)
         if does_write:
             scale, (turn, stop, step) = log(total) if is_log else reciprocal(total), turns(item, part)
             while turn < stop:
-                values = read_tile(x, part, turn) - highest
-                if is_log:
-                    write_tile(y, part, turn, values - scale)
-                else:
-                    write_tile(y, part, turn, exp(values) * scale)
+                values = reread(held, part, turn) - highest
+                write_tile(y, part, turn, values - scale if is_log else exp(values) * scale)
                 turn += step
         else:
-            put(sums, item, part, 0, 2, highest)
-            put(sums, item, part, 1, 2, total)
+            put(maxima, item, part, highest)
+            put(sums, item, part, total)
 
     return body
 
 
 def combine(group: Group) -> Any:
-    own, entries = Static(group), sharing(group)
+    own = Static(group)
 
-    def body(item: int, partials: Pointer, maxima: Pointer, sums: Pointer, layout: Scalars) -> None:
-        number, (first, stop, step) = group_number(own, item), entries(item, layout)
-        entry, highest, total = first, as_pack(partials, -math.inf), no_sum(partials)
+    def body(item: int, highs: Pointer, totals: Pointer, maxima: Pointer, sums: Pointer, layout: Scalars) -> None:
+        number, writes, (first, stop, step) = share_of(own, item, layout)
+        entry, highest, total = first, as_pack(highs, -math.inf), no_sum(highs)
         while entry < stop:
-            highest = maximum(highest, read(partials, 2 * entry_at(number, entry, layout)))
+            highest = maximum(highest, read(highs, entry_at(number, entry, layout)))
             entry += step
         entry, highest = first, group_maximum(own, item, highest)
         while entry < stop:
-            at = 2 * entry_at(number, entry, layout)
-            total = added(total, exp(read(partials, at) - _base(highest)) * read(partials, at + 1))
+            at = entry_at(number, entry, layout)
+            total = added(total, exp(read(highs, at) - _base(highest)) * read(totals, at))
             entry += step
         overall = group_sum(own, item, total[0])
-        if is_leader(own, item):
+        if writes:
             write(maxima, number, highest)
             write(sums, number, overall)
 
     return body
 
 
-def backward(shape: Tile, group: Group, goes_down: bool, stage: str, is_log: bool) -> Any:
+def backward(course: Course, stage: str, is_log: bool) -> Any:
     """`y * (dy - sum(dy * y))`, or for the logarithm `dy - exp(y) * sum(dy)`."""
-    lines, own = walker(shape, group, goes_down), Static(group)
-    locate, turns, read_tile, write_tile, put = lines.locate, lines.turns, lines.read, lines.write, lines.put
-    summed, by_line, row, does_sum, does_write = (
-        lines.summed,
-        lines.by_line,
-        lines.row,
-        stage != "write",
-        stage != "sums",
-    )
+    lines, own = walker(course), Static(course.group)
+    locate, turns, hold, reread, write_tile = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
+    summed, numbers, put, row = lines.summed, lines.numbers, lines.put, lines.row
+    does_sum, does_write = stage != "write", stage != "sums"
 
     def body(item: int, dy: Pointer, y: Pointer, sums: Pointer, dx: Pointer, grid: Scalars, lookup: Scalars) -> None:
         part, total = locate(item, grid), filled(row, dy, 0.0)
+        held = hold(dy, item, part), hold(y, item, part)
         if does_sum:
             turn, stop, step = turns(item, part)
             while turn < stop:
-                if is_log:
-                    total = total + summed(read_tile(dy, part, turn))
-                else:
-                    total = total + summed(read_tile(dy, part, turn) * read_tile(y, part, turn))
+                gradients = reread(held[0], part, turn)
+                total = total + summed(gradients if is_log else gradients * reread(held[1], part, turn))
                 turn += step
             total = group_sum(own, item, total)
         else:
-            total = like(by_line(sums, part, lookup, ZERO), total)
+            total = like(by_line(sums, numbers(part, lookup), 1, ZERO), total)
         if does_write:
             turn, stop, step = turns(item, part)
             while turn < stop:
-                gradients, values = read_tile(dy, part, turn), read_tile(y, part, turn)
-                if is_log:
-                    write_tile(dx, part, turn, gradients - exp(values) * total)
-                else:
-                    write_tile(dx, part, turn, values * (gradients - total))
+                gradients, values = reread(held[0], part, turn), reread(held[1], part, turn)
+                write_tile(dx, part, turn, gradients - exp(values) * total if is_log else values * (gradients - total))
                 turn += step
         else:
-            put(sums, item, part, 0, 2, total)
-            put(sums, item, part, 1, 2, total)  # `totals` adds two fields
+            put(sums, item, part, total)
 
     return body

@@ -15,12 +15,12 @@ has the group's result, which has the same bits in every run.
 import functools
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from .hardware import I32, I64, GPUHardware, Value, hardware, lanes_of, vector_of
+from .indexing import entries
 from .packs import Typed, static
 from .reductions import COMBINATIONS, Combine
 from .tiles import Group
@@ -71,6 +71,21 @@ def members(typing_context: Any, group: Any, item: Any) -> Typed:
     return result(group, types.int64), codegen
 
 
+@intrinsic
+def shared_range(typing_context: Any, group: Any, item: Any, count: Any) -> Typed:
+    """The first, stop and step of this work-item's share of `count` turns, which the members take in rotation."""
+    result = types.UniTuple(types.int64, 3)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        own = _member(builder, static(group), arguments[1])
+        if isinstance(hardware(), GPUHardware):
+            return context.make_tuple(builder, result, [own, arguments[2], I64(static(group).size)])
+        stop = builder.select(builder.icmp_signed("==", own, I64(0)), arguments[2], I64(0))
+        return context.make_tuple(builder, result, [I64(0), stop, I64(1)])
+
+    return result(group, types.int64, types.int64), codegen
+
+
 def _within_wave(gpu: GPUHardware, group: Group, place: Value, row: Vector, combine: Combine) -> Vector:
     builder, distance = row.builder, group.gap
     words = ir.VectorType(I32, row.lanes * (2 if row.value.type.element in (I64, ir.DoubleType()) else 1))
@@ -82,39 +97,50 @@ def _within_wave(gpu: GPUHardware, group: Group, place: Value, row: Vector, comb
     return row
 
 
-def _across_waves(gpu: GPUHardware, group: Group, place: Value, row: Vector, combine: Combine) -> Vector:
-    """Each wave leaves its result in local memory, and every member then combines all of them in one order."""
-    builder, waves = row.builder, group.span // gpu.wave
-    shelves = ir.ArrayType(ir.ArrayType(row.value.type, group.gap), waves)
+def _across_waves(gpu: GPUHardware, group: Group, place: Value, rows: list[Vector], combine: Combine) -> list[Vector]:
+    """Each wave leaves its results in local memory, and every member then combines all of them in one order."""
+    builder, waves = rows[0].builder, group.span // gpu.wave
+    shelves = ir.ArrayType(ir.ArrayType(rows[0].value.type, group.gap), waves * len(rows))
     memory = ir.GlobalVariable(builder.module, shelves, builder.module.get_unique_name("partials"), _LOCAL_MEMORY)
     memory.linkage, memory.initializer = "internal", ir.Constant(shelves, ir.Undefined)
     column = builder.and_(place, I32(group.gap - 1))
 
-    def slot(wave: Value) -> Value:
-        return builder.gep(memory, [I32(0), wave, column])
+    def slot(row: int, wave: Value) -> Value:
+        return builder.gep(memory, [I32(0), builder.add(I32(row * waves), wave), column])
 
     with builder.if_then(builder.icmp_signed("==", builder.and_(place, I32(gpu.wave - 1)), column)):
-        builder.store(row.value, slot(builder.udiv(place, I32(gpu.wave))))
+        for number, row in enumerate(rows):
+            builder.store(row.value, slot(number, builder.udiv(place, I32(gpu.wave))))
     gpu.barrier(builder)
-    partials = [row.like(builder.load(slot(I32(wave)))) for wave in range(waves)]
+    combined = [
+        functools.reduce(combine, [row.like(builder.load(slot(number, I32(wave)))) for wave in range(waves)])
+        for number, row in enumerate(rows)
+    ]
     gpu.barrier(builder)  # or a quick wave could overwrite them, in a loop's next turn
-    return functools.reduce(combine, partials)
+    return combined
 
 
 def _over_group(combine: Combine) -> Any:
     @intrinsic
-    def reduce(typing_context: Any, group: Any, item: Any, pack: Any) -> Typed:
+    def reduce(typing_context: Any, group: Any, item: Any, given: Any) -> Typed:
+        """Takes a pack, or a tuple of like ones, which then share the waiting."""
+        is_tuple = isinstance(given, types.BaseTuple)
+        packs = list(given) if is_tuple else [given]
+
         def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
             own, gpu = static(group), hardware()
             if not isinstance(gpu, GPUHardware):
                 return arguments[2]
             place = builder.and_(builder.trunc(arguments[1], I32), I32(max(own.span, gpu.wave) - 1))
-            rows = np.ravel(pack.unpack(builder, arguments[2]))
-            for stage in (_within_wave, _across_waves) if own.span > gpu.wave else (_within_wave,):
-                rows = np.ravel([stage(gpu, own, place, row, combine) for row in rows])
-            return pack.assemble(builder, rows)
+            values = entries(builder, arguments[2]) if is_tuple else [arguments[2]]
+            rows = [row for pack, value in zip(packs, values, strict=True) for row in pack.unpack(builder, value).flat]
+            rows = [_within_wave(gpu, own, place, row, combine) for row in rows]
+            rows = _across_waves(gpu, own, place, rows, combine) if own.span > gpu.wave else rows
+            each = len(rows) // len(packs)
+            results = [pack.assemble(builder, rows[n * each : (n + 1) * each]) for n, pack in enumerate(packs)]
+            return context.make_tuple(builder, given, results) if is_tuple else results[0]
 
-        return pack(group, types.int64, pack), codegen
+        return given(group, types.int64, given), codegen
 
     return reduce
 

@@ -56,9 +56,9 @@ def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
 
 
 def _flat(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Access, list[Line]]:
-    tile, (start, period, end) = static(signature.args[0]), entries(builder, arguments[2])
+    tile, (start, period, end, *base) = static(signature.args[0]), entries(builder, arguments[2])
     access, lines = Access(builder, tile, signature.args[1], arguments[1]), []
-    origin = access.origin(start)
+    origin = access.origin(builder.add(start, *base) if base else start)
     for row in range(tile.axes[0].elements):
         shift = builder.mul(I64(row), widened(builder, period))
         offset = builder.add(start, shift)
@@ -95,7 +95,10 @@ def _accesses(layout: Any) -> tuple[Any, Any]:
 
 load, store = _accesses(_placed)
 load_flat, store_flat = _accesses(_flat)
-"""For a tile of rows and lanes in a flat array. The place is `(start, distance between rows, end)`."""
+"""For a tile of rows and lanes in a flat array. The place is `(start, distance between rows, end)`.
+
+A fourth entry is an offset from which the start and the end count.
+"""
 
 
 @intrinsic

@@ -115,3 +115,30 @@ class Group(NamedTuple):
     def block(self, wave: int) -> int:
         """A group that spans several waves needs a block to itself."""
         return self.span if self.span > wave else USUAL_BLOCK
+
+
+class Course(NamedTuple):
+    """How groups go along lines; see `kernels/lines.py`."""
+
+    tile: Tile
+    group: Group
+    goes_down: bool
+    is_held: bool = False
+    """Whether each member has one tile of a part, which then stays in its registers."""
+    is_skewed: bool = False
+    """Whether runs may start anywhere. Tiles then start a little early, so that their accesses stay wide."""
+    is_reversed: bool = False
+    """Whether the launch starts at the array's end, which the launch before has just left in the cache."""
+
+
+class Band(NamedTuple):
+    """Along one axis: each of a tile's results takes `taps` neighbouring elements, from its entry of `firsts` on."""
+
+    step: int
+    """The distance between the elements that neighbouring tiles take."""
+    firsts: tuple[int, ...]
+    taps: int
+
+    @property
+    def source(self) -> Axis:
+        return Axis(max(self.firsts) + self.taps, max(-min(self.firsts), 0), may_start_outside=True)

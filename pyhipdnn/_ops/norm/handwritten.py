@@ -4,8 +4,9 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.lines import Lines, channel_lines
 from pyhipdnn._engines.steps import on_dense_operands
+from pyhipdnn._engines.sweeps import lookup
 from pyhipdnn._ops.norm.problem import AxisNorm, ChannelNorm, Norm
-from pyhipdnn._ops.norm.steps import LARGE, StatisticSets, Steps
+from pyhipdnn._ops.norm.steps import LARGE, Steps
 
 
 def specialised(problem: Norm, device: Device) -> list[Candidate]:
@@ -26,29 +27,20 @@ def specialised(problem: Norm, device: Device) -> list[Candidate]:
 
 
 def _over_channels(problem: ChannelNorm, device: Device) -> list[Candidate]:
-    found, groups = [], problem.group_count
+    found = []
     for way in channel_lines(problem.x, problem.channel_axis, by_image=problem.by_image):
         steps = Steps(problem, device)
-        sweep = steps.sweep(way.lines)
-        sets = way.sets(sweep.parts, groups, by_image=problem.by_image)
-        statistics = StatisticSets(sets, way.repeats * way.channels // groups, problem.values_in_statistic)
-        steps.in_parts(sweep, statistics, way.repeats, way.sets(sweep.parts, way.channels, by_image=False))
-        found.append(steps.finish(sweep.name))
+        found.append(steps.over_channels(way))
+        is_one_line = way.lines.extent == problem.values_in_statistic
+        if is_one_line and len(problem.OUTPUTS) == 1 and (whole := steps.sweeper(way.lines).whole()):
+            found.append(Steps(problem, device).whole(whole, lookup(way.repeats, way.channels)))
     return found
 
 
 def _over_axes(problem: AxisNorm, device: Device) -> list[Candidate]:
-    lines, found = Lines.along(problem.x, problem.axis), []
-    for in_one_launch in (True, False):
-        steps = Steps(problem, device)
-        sweep = steps.sweep(lines)
-        if in_one_launch and sweep.can_be_whole:
-            steps.whole(sweep.whole())
-        elif not in_one_launch and sweep.parts > 1:
-            steps.in_parts(sweep, StatisticSets(sweep.sets(), 1, lines.extent))
-        else:
-            continue
-        if problem.is_backward:
-            steps.across(lines)
-        found.append(steps.finish(sweep.name + "-parts" * (not in_one_launch)))
+    steps = Steps(problem, device)
+    sweeper = steps.sweeper(Lines.along(problem.x, problem.axis))
+    found = [steps.whole(whole, lookup(1, 1))] if (whole := sweeper.whole()) else []
+    if not whole or (not whole.course.is_held and sweeper.summing().parts > 1):
+        found.append(Steps(problem, device).over_axes(sweeper))
     return found

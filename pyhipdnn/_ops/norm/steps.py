@@ -1,7 +1,8 @@
 """The launches that make up a norm, and the statistics that pass between them."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,28 +11,19 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, Slot, operand_slots
-from pyhipdnn._engines.lines import Lines, Sets, Sweep, Traffic, choose_sweep, lookup, totals
+from pyhipdnn._engines.lines import ChannelLines, Lines
 from pyhipdnn._engines.offers import ENGINE
-from pyhipdnn._ops.norm.problem import AxisNorm, Norm
+from pyhipdnn._engines.partials import Sets, totals
+from pyhipdnn._engines.sweep_tiles import Sweeper
+from pyhipdnn._engines.sweeps import Sweep, Traffic, lookup
+from pyhipdnn._ops.norm.problem import AxisNorm, ChannelNorm, Norm
 from pyhipdnn.kernels.lang.launch import Memory
 
-_READ = ("x", "dy", "residual")
-LARGE = (*_READ, "out", "dresidual")
+LARGE = ("x", "dy", "residual", "out", "dresidual")
 _STATISTICS = ("mean", "rest", "inv_std")
-_FORWARD = ("x", "weight", "bias", "residual", *_STATISTICS, "out")
-_BACKWARD = ("dy", *_FORWARD[:-1], "sums", "products", "out", "dresidual")
-
-
-class StatisticSets(NamedTuple):
-    sets: Sets
-    repeats: int
-    """How many neighbouring lines share one statistic."""
-    values: int
-    """How many elements one statistic covers."""
-
-    @property
-    def number(self) -> int:
-        return self.sets.outer * self.sets.number
+_MOMENTS = ("counts", "centres", "deviations", "squares")
+_PARTIALS, _TOTALS = ("partial sums", "partial products"), ("sums", "products")
+_OF_CHANNELS = ("dy", "x", "weight", "bias", "residual", *_STATISTICS)
 
 
 class Steps:
@@ -46,74 +38,90 @@ class Steps:
         }
         self._formula = arguments.formula(problem.options.get("activation"), problem.x)
 
-    def finish(self, name: str) -> Candidate:
-        return self._chain.finish(ENGINE, name)
-
-    def sweep(self, lines: Lines) -> Sweep:
-        in_tiles = (*LARGE, "weight", "bias") if self._weighs_positions and not lines.goes_down else LARGE
-        tensors = [self._tensors.get(name) for name in in_tiles]
-        return choose_sweep(lines, tensors, self._device.traits, is_heavy=self._problem.is_backward)
+    def sweeper(self, lines: Lines) -> Sweeper:
+        by_position = self._weighs_positions and not lines.goes_down
+        tensors = [self._tensors.get(name) for name in ((*LARGE, "weight", "bias") if by_position else LARGE)]
+        return Sweeper(lines, tensors, self._device.traits, self._problem.is_backward, may_skew=not by_position)
 
     def of_nothing(self) -> Candidate:
         """The statistics of an empty x are NaN, and its parameters' gradients 0."""
         nothing = Sets(1, 0, math.prod(self._problem.parameter_shape), 1)
         if self._problem.is_backward:
-            self._totals(nothing, "dbias", "dweight")
+            self._totals(nothing, _PARTIALS, ("dbias", "dweight"))
         else:
-            self._temporary("rest", nothing.number)
-            self._combine(StatisticSets(nothing, 1, 0), ())
-        return self.finish("empty")
+            self._temporaries(["rest"], nothing.number)
+            self._combine(nothing, 0, ())
+        return self._chain.finish(ENGINE, "empty")
 
-    def whole(self, sweep: Sweep) -> None:
-        """One launch, in which each group has whole lines."""
-        for name in _STATISTICS if self._problem.is_backward else ():  # for the parameters' gradients
-            self._temporary(name, sweep.lines.number)
-        self._norm(sweep, "whole", (lookup(1, 1, None),) * 5)
-
-    def in_parts(
-        self, sweep: Sweep, statistics: StatisticSets, repeats: int = 1, of_channels: Sets | None = None
-    ) -> None:
-        """With a weight for each channel, `repeats` lines in a row share one, and `of_channels` gives its gradient."""
-        if "mean" not in self._problem.INPUTS:
-            self._measure(sweep, statistics)
-        of_statistics = (
-            self._tensors["mean"],
-            Tensor.dense(self._dtype, [statistics.number]),
-            self._tensors["inv_std"],
-        )
-        channels = of_channels.number if of_channels else 1
-        lookups = (
-            *(lookup(statistics.repeats, statistics.number, tensor) for tensor in of_statistics),
-            *(lookup(repeats, channels, self._tensors.get(name)) for name in ("weight", "bias")),
-        )
+    def whole(self, sweep: Sweep, of_channels: Any) -> Candidate:
+        """Each group has whole lines, and measures them itself."""
+        lookups = self._lookups(lookup(1, 1), of_channels)
         if self._problem.is_backward:
-            self._temporary("partials", 2 * sweep.lines.number * sweep.parts)
-            self._norm(sweep, "sums", lookups)
-            if of_channels:
-                self._totals(of_channels, "dbias", "dweight")
-            if self._problem.options.get("training", True):
-                for name in ("sums", "products") if self._problem.is_centred else ("products",):
-                    self._temporary(name, statistics.number)
-                weighing = {"weight": self._tensors.get("weight"), "repeats": of_channels.span} if of_channels else {}
-                self._totals(statistics.sets, "sums", "products", scale=1 / statistics.values, **weighing)
-        self._norm(sweep.for_writing(self._device.traits), "write", lookups)
-
-    def across(self, lines: Lines) -> None:
-        """The gradients of weights that belong to positions, from the statistics that an earlier step has left."""
-        if lines.goes_down:
-            crossing, period = Lines(lines.outer, lines.extent, lines.width, False), lines.width
+            self._positions_backward(self.sweeper(sweep.lines).in_rounds(sweep), lookups, has_whole_lines=True)
         else:
-            crossing, period = Lines(1, lines.extent, lines.number, True), 0
-        sweep = choose_sweep(crossing, (self._tensors["x"], self._tensors["dy"]), self._device.traits, is_heavy=True)
-        self._temporary("partials", 2 * crossing.number * sweep.parts)
-        names = ("dy", "x", *_STATISTICS, "partials")
-        self._launch(sweep, "norm.across_lines", (), names, (period,), Traffic(2, 8, 16))
-        _, rows, number, span = sweep.sets()
-        self._totals(Sets(1, crossing.outer * rows, number, span), "dbias", "dweight")
+            self._forward(sweep, lookups, has_whole_lines=True)
+        return self._chain.finish(ENGINE, sweep.name)
 
-    def _temporary(self, name: str, size: int) -> None:
-        self._tensors[name] = Tensor.dense(self._dtype, [size])
-        self._slots[name] = self._chain.temporary(self._tensors[name])
+    def over_axes(self, sweeper: Sweeper) -> Candidate:
+        """For lines in several parts."""
+        lines, sweep = sweeper.lines, sweeper.summing()
+        self._measure(sweep, sweep.sets(), lines.extent)
+        lookups = self._lookups(lookup(1, lines.number), lookup(1, 1))
+        if self._problem.is_backward:
+            self._temporaries(_PARTIALS, lines.number * sweep.parts)
+            self._temporaries(_TOTALS, lines.number)
+            names = ("dy", "x", "weight", *_STATISTICS, *_PARTIALS)
+            self._launch(sweep, "positions_sums", (), names, (lookups,), 10, 16)
+            self._totals(sweep.sets(), _PARTIALS, _TOTALS)
+            self._positions_backward(sweeper.in_rounds(sweep), lookups, has_whole_lines=False)
+        else:
+            self._forward(sweeper.writing(), lookups, has_whole_lines=False)
+        return self._chain.finish(ENGINE, f"{sweep.name}-parts")
+
+    def over_channels(self, way: ChannelLines) -> Candidate:
+        problem, sweeper = self._problem, self.sweeper(way.lines)
+        assert isinstance(problem, ChannelNorm)
+        sweep, groups, values = sweeper.summing(), problem.group_count, problem.values_in_statistic
+        sets = way.sets(sweep.parts, groups, by_image=problem.by_image)
+        if "mean" not in problem.INPUTS:
+            self._measure(sweep, sets, values)
+        numbers = (
+            lookup(way.repeats * way.channels // groups, sets.outer * groups),
+            lookup(way.repeats, way.channels),
+        )
+        if not problem.is_backward:
+            self._forward(sweeper.writing(), self._lookups(*numbers), has_whole_lines=False)
+            return self._chain.finish(ENGINE, f"{sweep.name}-parts")
+
+        def launch(sweep: Sweep, sums: tuple[str, str], results: tuple[str, str]) -> None:
+            does_write, (share,) = any(results), arguments.reals(problem.x, 1 / values)
+            scalars = (self._lookups(*numbers, sums), share, int(not problem.by_image), self._formula.parameters)
+            options, names = (does_write, self._formula.name), (*_OF_CHANNELS, *sums, *results)
+            self._launch(sweep, "channels_backward", options, names, scalars, 10, 0 if does_write else 16)
+
+        self._temporaries(_PARTIALS, way.lines.number * sweep.parts)
+        launch(sweep, _PARTIALS, ("", ""))
+        of_channels = way.sets(sweep.parts, way.channels, by_image=False)
+        self._totals(of_channels, _PARTIALS, sums := ("dbias", "dweight"))
+        if problem.by_image:  # otherwise a channel's sums are also its statistic's
+            self._temporaries(sums := _TOTALS, sets.outer * groups)
+            self._totals(sets, _PARTIALS, sums, weight=self._tensors.get("weight"), repeats=of_channels.span)
+        launch(sweeper.writing(), sums if problem.options.get("training", True) else ("", ""), ("out", "dresidual"))
+        return self._chain.finish(ENGINE, f"{sweep.name}-parts")
+
+    def _temporaries(self, names: Iterable[str], size: int) -> None:
+        for name in names:
+            self._tensors[name] = Tensor.dense(self._dtype, [size])
+            self._slots[name] = self._chain.temporary(self._tensors[name])
+
+    def _strides(self, *names: str) -> tuple[int, ...]:
+        return tuple([arguments.channel_step(self._tensors.get(name)) for name in names])
+
+    def _lookups(self, of_statistics: Any, of_channels: Any, sums: tuple[str, str] = _TOTALS) -> tuple[Any, ...]:
+        return of_statistics, of_channels, self._strides("mean", "inv_std", "weight", "bias", *sums)
+
+    def _real(self, name: str) -> np.floating[Any]:
+        return arguments.reals(self._problem.x, self._problem.options.get(name, 0.0))[0]
 
     def _pointers(self, names: tuple[str, ...]) -> list[Memory]:
         scalar, traits = Tensor.dense(self._dtype, ()), self._device.traits
@@ -121,49 +129,49 @@ class Steps:
         return [arguments.known_memory(self._tensors.get(n), s, traits) for n, s in zip(names, stand_ins, strict=True)]
 
     def _launch(
-        self, sweep: Sweep, factory: str, options: Any, names: tuple[str, ...], scalars: Any, traffic: Traffic
+        self, sweep: Sweep, kernel: str, options: Any, names: tuple[str, ...], scalars: Any, *costs: int
     ) -> None:
+        """`costs` are the operations for each element, less the activation's, and the bytes that each part leaves."""
+        arrays = sum([name in LARGE and name in self._tensors for name in names])
+        traffic = Traffic(arrays, costs[0] + self._formula.operations, *costs[1:])
+        factory = kernel if "." in kernel else f"norm.{kernel}"
         step = sweep.launch(factory, options, self._pointers(names), scalars, traffic, self._device)
         self._chain.add(step, *map(self._slots.get, names))
 
-    def _measure(self, sweep: Sweep, statistics: StatisticSets) -> None:
-        for name in _STATISTICS:
-            if name not in self._tensors:
-                self._temporary(name, statistics.number)
-        self._temporary("partials", 4 * sweep.lines.number * sweep.parts)
-        self._launch(sweep, "moments.partial", (self._problem.is_centred,), ("x", "partials"), (), Traffic(1, 8, 32))
-        self._combine(statistics, self._problem.UPDATED)
+    def _measure(self, sweep: Sweep, sets: Sets, values: int) -> None:
+        self._temporaries([name for name in _STATISTICS if name not in self._tensors], sets.outer * sets.number)
+        self._temporaries(_MOMENTS, sweep.lines.number * sweep.parts)
+        self._launch(sweep, "moments.partial", (self._problem.is_centred,), ("x", *_MOMENTS), (), 6, 32)
+        self._combine(sets, values, self._problem.UPDATED)
 
-    def _combine(self, statistics: StatisticSets, updated: tuple[str, ...]) -> None:
-        names = ("partials", *_STATISTICS, *(updated or ("", "")))
-        strides = tuple(arguments.channel_step(self._tensors.get(name)) for name in ("mean", "inv_std", *names[4:]))
-        reals = np.array([statistics.values, self._real("eps"), self._real("momentum")], np.float64)
-        options, scalars = (self._problem.is_centred,), (strides, *reals)
-        step = statistics.sets.launch("moments.combine", options, self._pointers(names), scalars, self._device)
+    def _combine(self, sets: Sets, values: int, updated: tuple[str, ...]) -> None:
+        running = updated or ("", "")
+        names, reals = (*_MOMENTS, *_STATISTICS, *running), (values, self._real("eps"), self._real("momentum"))
+        options, scalars = (
+            (self._problem.is_centred,),
+            (self._strides("mean", "inv_std", *running), *np.array(reals, np.float64)),
+        )
+        step = sets.launch("moments.combine", options, self._pointers(names), scalars, self._device)
         self._chain.add(step, *map(self._slots.get, names))
 
-    def _real(self, name: str) -> np.floating[Any]:
-        return arguments.reals(self._problem.x, self._problem.options.get(name, 0.0))[0]
-
-    def _totals(self, sets: Sets, first: str, second: str, **keywords: Any) -> None:
+    def _totals(self, sets: Sets, partials: tuple[str, str], results: tuple[str, str], **keywords: Any) -> None:
         # Parameters with several axes are dense, and their elements lie in the order of the positions.
-        results = [self._tensors.get(name) for name in (first, second)]
-        one, other = (Tensor.dense(t.dtype, [t.size]) if t and t.rank > 1 and t.is_dense() else t for t in results)
+        tensors = map(self._tensors.get, results)
+        one, other = (Tensor.dense(t.dtype, [t.size]) if t and t.rank > 1 and t.is_dense() else t for t in tensors)
         step = totals(sets, self._dtype, (one, other), self._device, **keywords)
-        weight = "weight" if keywords.get("weight") else ""
-        self._chain.add(step, *map(self._slots.get, ("partials", weight, first, second)))
+        self._chain.add(step, *map(self._slots.get, (*partials, "weight" if keywords.get("weight") else "", *results)))
 
-    def _norm(self, sweep: Sweep, stage: str, lookups: tuple[Any, ...]) -> None:
-        problem, formula = self._problem, self._formula
-        names: tuple[str, ...] = _BACKWARD if problem.is_backward else _FORWARD
-        if stage == "sums":
-            names = tuple({"sums": "partials"}.get(name, name) for name in names)
-        arrays = sum(name in self._tensors for name in (_READ if stage == "sums" else LARGE))
-        sweeps = (2 + problem.is_backward) if stage == "whole" else 1
-        traffic = Traffic(arrays, sweeps * (8 + formula.operations), 16 * (stage == "sums"))
-        options = (stage if problem.is_backward else stage == "whole", problem.is_centred, self._weighs_positions)
-        factory, scalars = (
-            f"norm.{'backward' if problem.is_backward else 'forward'}",
-            (lookups, self._real("eps"), formula.parameters),
-        )
-        self._launch(sweep, factory, (*options, formula.name), names, scalars, traffic)
+    def _forward(self, sweep: Sweep, lookups: Any, *, has_whole_lines: bool) -> None:
+        options = (has_whole_lines, self._problem.is_centred, self._weighs_positions, self._formula.name)
+        names = ("x", "weight", "bias", "residual", *_STATISTICS, "out")
+        scalars = (lookups, self._real("eps"), self._formula.parameters)
+        self._launch(sweep, "forward", options, names, scalars, 12 if has_whole_lines else 6)
+
+    def _positions_backward(self, sweep: Sweep, lookups: Any, *, has_whole_lines: bool) -> None:
+        problem, extent, rows = self._problem, sweep.lines.extent, sweep.groups // sweep.parts
+        self._temporaries(("dweights", "dbiases")[: len(problem.OUTPUTS) - 1], rows * extent)
+        names = ("dy", "x", "weight", *_STATISTICS, *_TOTALS, "out", "dweights", "dbiases")
+        rounds = (sweep.rounds, sweep.groups * sweep.course.group.size, extent)
+        scalars = (lookups, self._real("eps"), *arguments.reals(problem.x, 1 / extent), rounds)
+        self._launch(sweep, "positions_backward", (has_whole_lines, problem.is_centred), names, scalars, 20)
+        self._totals(Sets(1, rows, extent, 1), ("dweights", "dbiases"), ("dweight", "dbias"))

@@ -8,10 +8,11 @@ from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer
+from pyhipdnn._engines.planes import dense_planes
 from pyhipdnn._engines.steps import best
 from pyhipdnn._ops.pool import tiled, whole_planes
 from pyhipdnn._ops.pool.problem import MaximumBackward, Pooling
-from pyhipdnn._ops.pool.views import counted_range, dense_planes, pointers, touched
+from pyhipdnn._ops.pool.views import counted_range, pointers, touched
 from pyhipdnn._ops.pool.windows import Windows
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
@@ -21,7 +22,7 @@ def specialised(problem: Pooling, device: Device) -> list[Candidate]:
     is_whole = all(windows.is_whole for windows in problem.windows)
     if is_whole and isinstance(problem, MaximumBackward) and not problem.indices:
         return _after_finding_indices(problem, device, specialised)
-    if not (planes := dense_planes(problem)):
+    if not (planes := dense_planes(touched(problem).values(), problem.channel_axis, problem.spatial_axes)):
         return []
     return (whole_planes if is_whole else tiled).candidates(problem, planes, device)  # type: ignore[no-any-return]
 

@@ -8,8 +8,9 @@ from pyhipdnn._devices import Device, Traits
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer
+from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
-from pyhipdnn._ops.pool.views import Planes, counted_range, plane_size, pointers, touched
+from pyhipdnn._ops.pool.views import counted_range, plane_size, pointers, touched
 from pyhipdnn._ops.pool.windows import Windows
 from pyhipdnn.kernels.lang.launch import SHORT_INDEX_LIMIT, Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, SlidingWindow, Tile
@@ -106,14 +107,10 @@ def tiled(problem: Pooling, planes: Planes, share: Share, device: Device) -> Can
     image, pooled = _tiles(share, tuple(slides), problem.is_backward, chunks)
     steps = [-(-w.extent // w.advance) if problem.is_backward else w.number for w in (down, across)]
     counts = [-(-n // each) for n, each in zip((*steps, planes.inner), share[: len(slides)], strict=False)]
-
-    def described(height: int, width: int) -> tuple[int, ...]:
-        return height, width, planes.inner, width * planes.inner, height * width * planes.inner
-
     grid: tuple[Any, ...] = (
         tuple(map(Divisor, counts)),
-        described(down.extent, across.extent),
-        described(down.number, across.number),
+        planes.described(down.extent, across.extent),
+        planes.described(down.number, across.number),
         (counted_range(problem, down), counted_range(problem, across)),
     )
     launch = Launch(

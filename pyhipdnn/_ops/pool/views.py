@@ -1,7 +1,6 @@
 """How pooling's kernels see its operands."""
 
 import math
-from typing import NamedTuple
 
 from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._engines import arguments
@@ -12,30 +11,12 @@ from pyhipdnn.kernels.lang.launch import Memory
 _ANY_INDICES = Tensor.dense(INDEX_DTYPE, ())
 
 
-class Planes(NamedTuple):
-    """Dense operands as C-ordered arrays of shape (outer, *the spatial axes, inner)."""
-
-    outer: int
-    inner: int
-    """The channels if they are last, else 1."""
-
-
 def touched(problem: Pooling) -> dict[str, Tensor]:
     """The operands that a kernel reads or writes. With indices, a gradient does not read x."""
     named = {name: t for name, t in zip(problem.INPUTS + problem.OUTPUTS, problem.operands, strict=True) if t}
     if problem.is_backward and "indices" in named:
         del named["x"]
     return named
-
-
-def dense_planes(problem: Pooling) -> Planes | None:
-    tensors, shape, spatial = touched(problem).values(), problem.image.shape, problem.spatial_axes
-    batch, channels = shape[0], shape[problem.channel_axis]
-    if arguments.share_dense_order(tensors, (0, problem.channel_axis, *spatial)):
-        return Planes(batch * channels, 1)
-    if arguments.share_dense_order(tensors, (0, *spatial, problem.channel_axis)):
-        return Planes(batch, channels)
-    return None
 
 
 def pointers(problem: Pooling) -> tuple[Memory, ...]:

@@ -11,8 +11,9 @@ from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
+from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
-from pyhipdnn._ops.pool.views import Planes, plane_size, pointers, touched
+from pyhipdnn._ops.pool.views import plane_size, pointers, touched
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, SHORT_INDEX_LIMIT, Divisor, Launch, Memory
 from pyhipdnn.kernels.lang.tiles import Axis, Group, Tile
 

@@ -4,9 +4,12 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
-from pyhipdnn._engines.lines import ChannelLines, Sets, Traffic, channel_lines, choose_sweep, lookup, totals
+from pyhipdnn._engines.lines import ChannelLines, channel_lines
 from pyhipdnn._engines.offers import ENGINE
+from pyhipdnn._engines.partials import Sets, totals
 from pyhipdnn._engines.steps import on_dense_operands
+from pyhipdnn._engines.sweep_tiles import Sweeper
+from pyhipdnn._engines.sweeps import Traffic, lookup
 from pyhipdnn._ops.prelu.problem import PReLUBackward, PReLUProblem
 from pyhipdnn.kernels.lang.launch import Memory
 
@@ -15,7 +18,7 @@ def specialised(problem: PReLUProblem, device: Device) -> list[Candidate]:
     if isinstance(problem, PReLUBackward) and not problem.x.size:
         chain, nothing = Chain(), Sets(1, 0, problem.weight.size, 1)
         zeros = totals(nothing, problem.x.compute_dtype, (problem.dweight, None), device)
-        chain.add(zeros, None, None, operand_slots(problem)["dweight"], None)
+        chain.add(zeros, None, None, None, operand_slots(problem)["dweight"], None)
         return [chain.finish(ENGINE, "empty")]
     return on_dense_operands(problem, dict.fromkeys(("dy", "x", "out"), problem.first.order), _dense, device)
 
@@ -27,22 +30,22 @@ def _dense(problem: PReLUProblem, device: Device) -> list[Candidate]:
     return [_forward(problem, way, device) for way in ways]
 
 
+def _slopes(problem: PReLUProblem, way: ChannelLines) -> tuple[object, ...]:
+    return lookup(way.repeats, way.channels), arguments.channel_step(problem.weight)
+
+
 def _forward(problem: PReLUProblem, way: ChannelLines, device: Device) -> Candidate:
-    sweep = choose_sweep(way.lines, (problem.x, problem.out), device.traits).for_writing(device.traits)
+    sweep = Sweeper(way.lines, (problem.x, problem.out), device.traits).writing()
     pointers = [arguments.memory(tensor, problem.x) for tensor in problem.operands]
-    slopes = lookup(way.repeats, way.channels, problem.weight)
-    return sweep.launch("prelu.forward", (), pointers, (slopes,), Traffic(2, 5), device)
+    return sweep.launch("prelu.forward", (), pointers, _slopes(problem, way), Traffic(2, 5), device)
 
 
 def _backward(problem: PReLUBackward, way: ChannelLines, device: Device) -> Candidate:
-    sweep, dtype = (
-        choose_sweep(way.lines, (problem.x, problem.dy, problem.out), device.traits, is_heavy=True),
-        problem.x.compute_dtype,
-    )
-    chain, (*slots, dweight) = Chain(), operand_slots(problem).values()
-    partials, slopes = chain.temporary(sweep.pairs(dtype)), lookup(way.repeats, way.channels, problem.weight)
+    sweep = Sweeper(way.lines, (problem.x, problem.dy, problem.out), device.traits, is_heavy=True).summing()
+    chain, (*slots, dweight), dtype = Chain(), operand_slots(problem).values(), problem.x.compute_dtype
     pointers = [*(arguments.memory(tensor, problem.x) for tensor in problem.operands[:-1]), Memory(dtype)]
-    chain.add(sweep.launch("prelu.backward", (), pointers, (slopes,), Traffic(3, 10, 16), device), *slots, partials)
+    step = sweep.launch("prelu.backward", (), pointers, _slopes(problem, way), Traffic(3, 10, 8), device)
+    chain.add(step, *slots, partials := chain.temporary(sweep.partials(dtype)))
     sets = way.sets(sweep.parts, way.channels, by_image=False)
-    chain.add(totals(sets, dtype, (problem.dweight, None), device), partials, None, dweight, None)
+    chain.add(totals(sets, dtype, (problem.dweight, None), device), partials, None, None, dweight, None)
     return chain.finish(ENGINE, sweep.name)

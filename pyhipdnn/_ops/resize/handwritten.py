@@ -1,50 +1,45 @@
-"""Resizing's one kernel, which takes any view."""
+"""Candidates for resizing: tiles for sizes in a simple ratio, and a loop for any sizes and views."""
 
 import math
-from typing import Any
 
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.offers import Work, offer, tile_name
+from pyhipdnn._engines.offers import Work, offer
+from pyhipdnn._engines.planes import dense_planes
+from pyhipdnn._ops.resize import tiled
 from pyhipdnn._ops.resize.problem import Resizing
+from pyhipdnn._ops.resize.scales import scales_of
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 
-def _axis(problem: Resizing, extent: int, size: int) -> tuple[Any, ...]:
-    advance, shift, denominator = {
-        "half_pixel": (2 * extent, extent - size, 2 * size),
-        "align_corners": (2 * extent - 2, 0, 2 * size - 2) if size > 1 else (0, 0, 2),
-        "asymmetric": (2 * extent, 0, 2 * size),
-    }[problem.coordinates]
-    if problem.mode == "nearest" and problem.coordinates != "asymmetric":
-        shift += denominator // 2  # the kernel takes the floor
-    return extent, size, Divisor(advance), shift, Divisor(denominator)
-
-
 def specialised(problem: Resizing, device: Device) -> list[Candidate]:
+    planes = dense_planes((problem.first, problem.out), problem.channel_axis, problem.spatial_axes)
+    return tiled.candidates(problem, planes, device) if planes else []
+
+
+def general(problem: Resizing, device: Device) -> Candidate:
     source, out, channel_axis, spatial = problem.first, problem.out, problem.channel_axis, problem.spatial_axes
     # Channels share their taps and weights, so a work-item takes several even if they lie apart.
     side_by_side = arguments.channel_lanes(source, (source, out), channel_axis, device.traits)
     tile, is_last = side_by_side or Tile((Axis(8),)), side_by_side is not None
-    missing, channels = 3 - len(spatial), out.shape[channel_axis]
-    read, written = ([*[1] * missing, *(tensor.shape[axis] for axis in spatial)] for tensor in (source, out))
-    pairs = list(zip(written, read, strict=True) if problem.is_backward else zip(read, written, strict=True))
-    axes, packs = tuple(_axis(problem, *pair) for pair in pairs), -(-channels // tile.size)
+    channels, scales = out.shape[channel_axis], scales_of(problem, 3)
+    written, packs = [s.extent if problem.is_backward else s.size for s in scales], -(-channels // tile.size)
+    axes = tuple((s.extent, s.size, Divisor(s.advance), s.shift, Divisor(s.denominator)) for s in scales)
     counts = (*written, packs) if is_last else (packs, *written)
     views = tuple(arguments.image_offsets(tensor, channel_axis, spatial) for tensor in (source, out))
 
     is_linear = problem.mode == "linear"
     taps = (1 + is_linear) ** len(spatial) * max(source.size / out.size if problem.is_backward else 1, 1)
-    (scale,) = arguments.reals(source, 1 / math.prod(axis[4].value for axis in axes))
+    (scale,) = arguments.reals(source, 1 / math.prod(s.denominator for s in scales))
     launch = Launch(
         "resize.gathering",
         (tile, is_last, is_linear, problem.is_backward),
         tuple(arguments.memory(tensor, source) for tensor in (source, out)),
         ((tuple(map(Divisor, counts)), channels, views, axes), scale),
         out.shape[0] * math.prod(counts),
-        largest_index=max(2 * (extent + 2) * (size + 2) for extent, size in pairs),
+        largest_index=max(s.largest_position for s in scales),
     )
     work = Work(problem.nbytes, tile.chunk * out.itemsize, 3 * taps * tile.size, 150 + 30 * taps)
-    return [offer(f"{'pixels' if is_last else 'planes'}-{tile_name(tile)}", launch, work, device)]
+    return offer("looping", launch, work, device)

@@ -1,0 +1,103 @@
+"""Chooses the tiles, groups and parts of a sweep. A GPU's won a search on large arrays."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._devices import Traits
+from pyhipdnn._engines.arguments import cpu_lanes, power_of_two, widest_chunk
+from pyhipdnn._engines.lines import Lines
+from pyhipdnn._engines.sweeps import Sweep
+from pyhipdnn.kernels.lang.launch import MAX_BLOCK
+from pyhipdnn.kernels.lang.tiles import Axis, Course, Group, Tile
+
+_MOST_TURNS = 128
+"""A work-item sums in the compute dtype, and so many tiles keep that well within the bound."""
+_BUSY_ITEMS_PER_UNIT = 4096
+_TURNS_WORTH_A_PART = 4
+_TURNS_IN_A_CPUS_CACHE = 32
+"""Going down, a CPU takes a narrow strip of each row. The next strip should find those rows still in the cache."""
+
+
+class Sweeper(NamedTuple):
+    lines: Lines
+    tensors: Sequence[Tensor | None]
+    """Those that are read or written a tile at a time, x first."""
+    traits: Traits
+    is_heavy: bool = False
+    """Whether the kernel has several such tiles in its registers."""
+    may_skew: bool = True
+    """False if it also reads values by position, which would not be aligned as the tiles are."""
+
+    @property
+    def _x(self) -> Tensor:
+        assert self.tensors[0]
+        return self.tensors[0]
+
+    def _lanes(self) -> int:
+        lines = self.lines
+        if lines.goes_down:  # each lane has statistics and parameters of its own, so fewer lanes spare many registers
+            return min(widest_chunk(self._x, self.tensors, lines.width), 4)
+        may_skew = self.may_skew and lines.extent >= 512 and self._x.itemsize == 2
+        skewed = widest_chunk(self._x, self.tensors, self._x.size) * may_skew
+        return skewed if skewed == 8 else widest_chunk(self._x, self.tensors, lines.extent)
+
+    def _sweep(self, rows: int, lanes: int, size: int, gap: int = 1, *, is_held: bool = False) -> Sweep:
+        goes_down, is_gpu = self.lines.goes_down, self.traits.is_gpu
+        is_skewed = is_gpu and not goes_down and self.lines.extent % lanes > 0
+        group = Group(size, gap if size > 1 else 1)
+        return Sweep(self.lines, Course(_tile(rows, lanes, is_gpu), group, goes_down, is_held, is_skewed))
+
+    def summing(self) -> Sweep:
+        """For a launch that leaves partial results."""
+        lines = self.lines
+        if not self.traits.is_gpu:
+            found = self._sweep(4, cpu_lanes(self._x, self.traits) * (2 if lines.goes_down else 1), 1)
+            return found._replace(turns=_TURNS_IN_A_CPUS_CACHE if lines.goes_down else _MOST_TURNS)
+        lanes = self._lanes()
+        if lines.goes_down:
+            rows = 4 if self.is_heavy and lanes > 1 else 8
+            gap = min(power_of_two(lines.width // lanes), 16 if lanes * self._x.itemsize >= 8 else 32)
+            found = self._sweep(rows, lanes, min(power_of_two(-(-lines.extent // (8 * rows))), MAX_BLOCK // gap), gap)
+        else:
+            rows = 8 if lanes == 1 else 2 if self.is_heavy and lanes == 8 else 4
+            found = self._sweep(rows, lanes, min(power_of_two(-(-lines.extent // (2 * rows * lanes))), MAX_BLOCK))
+        return self._in_parts(found, _BUSY_ITEMS_PER_UNIT)
+
+    def _in_parts(self, sweep: Sweep, busy: int) -> Sweep:
+        items = self.lines.outer * sweep.bundles * sweep.course.group.size
+        wanted = -(-self.traits.units * busy // max(items, 1))
+        return sweep._replace(turns=min(max(-(-sweep.parts // wanted), _TURNS_WORTH_A_PART), _MOST_TURNS))
+
+    def writing(self) -> Sweep:
+        """For the launch after that. Short parts cost it nothing, and they keep a GPU evenly busy."""
+        found = self.summing()
+        if not self.traits.is_gpu:
+            return found
+        return found._replace(course=found.course._replace(is_reversed=True), turns=_TURNS_WORTH_A_PART)
+
+    def whole(self) -> Sweep | None:
+        """One in which each group has whole lines, unless they are too long."""
+        if self.traits.is_gpu and (found := self._held()):
+            return found
+        found = self.summing()._replace(turns=1)
+        return found._replace(turns=found.parts) if found.parts <= _MOST_TURNS else None
+
+    def _held(self) -> Sweep | None:
+        lanes, lines = self._lanes(), self.lines
+        gap = min(power_of_two(lines.width // lanes), 8) if lines.goes_down else 1
+        rows = self._sweep(1, lanes, 1).parts
+        size = min(power_of_two(-(-rows * lanes // 32)), MAX_BLOCK // gap)
+        each = -(-rows // size)
+        return self._sweep(each, lanes, size, gap, is_held=True) if each * lanes <= 32 else None
+
+    def in_rounds(self, sweep: Sweep) -> Sweep:
+        """With as many lines for each group as leaves the device busy."""
+        busy = self.traits.units * (1024 if self.traits.is_gpu else 8)
+        return sweep._replace(rounds=min(-(-sweep.groups * sweep.course.group.size // busy), _MOST_TURNS))
+
+
+@functools.cache
+def _tile(rows: int, lanes: int, is_gpu: bool) -> Tile:
+    return Tile((Axis(rows), Axis(lanes)), lanes if is_gpu else 1, ragged=not is_gpu)
