@@ -23,15 +23,18 @@ from .moments import of_whole_lines
 _CENTRES, _INVERSES, _WEIGHTS, _BIASES, _SUMS, _PRODUCTS = range(6)
 
 
-def _statistics(course: Course, has_whole_lines: bool, is_centred: bool) -> Any:
+def _statistics(course: Course, does_measure: bool, is_centred: bool) -> Any:
     lines, measure = walker(course), of_whole_lines(course, is_centred)
-    numbers, row = lines.numbers, lines.row
+    numbers, row, put = lines.numbers, lines.row, lines.put
 
     @inlined
     def statistics(item: int, part: Scalars, x: Scalars, stored: Scalars, lookups: Scalars, eps: float) -> Scalars:
-        """The rows for `h = (x - centre) * inverse + shift`."""
-        if has_whole_lines:
+        """The rows for `h = (x - centre) * inverse + shift`. What is measured is also stored, if there is a place."""
+        if does_measure:
             centre, rest, inverse = measure(item, part, x, eps)
+            if present(stored[2]):
+                put(stored[0], item, part, centre + rest if is_centred else centre)
+                put(stored[2], item, part, inverse)
             return centre, inverse, -rest * inverse
         model, at, strides = filled(row, x[0], 0.0), numbers(part, lookups[0]), lookups[2]
         exact = by_line(stored[0], at, strides[_CENTRES], ZERO)  # a caller's mean may have more digits than x
@@ -171,7 +174,7 @@ def positions_sums(course: Course) -> Any:
     return body
 
 
-def positions_backward(course: Course, has_whole_lines: bool, is_centred: bool) -> Any:
+def positions_backward(course: Course, has_whole_lines: bool, does_measure: bool, is_centred: bool) -> Any:
     """A group takes the same positions in several lines, and so also sums a share of the parameters' gradients.
 
     Those sums stay in its registers if it holds its tiles, and else in its own row of `dweights` and `dbiases`.
@@ -180,7 +183,7 @@ def positions_backward(course: Course, has_whole_lines: bool, is_centred: bool) 
     locate, turns, hold, reread, write = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
     numbers, exist, across, tile = lines.numbers, lines.exist, lines.across, lines.tile
     by_position, put_by_position, weighed = lines.by_position, lines.put_by_position, _weigher(course)
-    statistics, sums_of = _statistics(course, has_whole_lines, is_centred), _summer(course)
+    statistics, sums_of = _statistics(course, does_measure, is_centred), _summer(course)
 
     @inlined
     def add_to(pointer: Pointer, part: Scalars, turn: int, offset: int, values: Pack, has_earlier: int) -> None:

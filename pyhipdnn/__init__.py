@@ -30,6 +30,7 @@ from pyhipdnn._ops.activation.functions import (
 )
 from pyhipdnn._ops.batchnorm.functions import batch_norm
 from pyhipdnn._ops.conv.functions import conv, conv_backward_data, conv_backward_weight, conv_transpose
+from pyhipdnn._ops.linear.functions import linear, linear_backward
 from pyhipdnn._ops.lrn.functions import local_response_norm, local_response_norm_backward
 from pyhipdnn._ops.norm.functions import (
     batch_norm_backward,
@@ -43,6 +44,7 @@ from pyhipdnn._ops.norm.functions import (
     rms_norm,
     rms_norm_backward,
 )
+from pyhipdnn._ops.pointwise import problem as _pointwise  # noqa: F401  (it has no function, but a one-line form)
 from pyhipdnn._ops.pool.functions import (
     adaptive_avg_pool,
     adaptive_avg_pool_backward,
@@ -54,6 +56,7 @@ from pyhipdnn._ops.pool.functions import (
     max_pool_backward,
 )
 from pyhipdnn._ops.prelu.functions import prelu, prelu_backward
+from pyhipdnn._ops.reduce import problem as _reduce  # noqa: F401
 from pyhipdnn._ops.resize.functions import resize, resize_backward
 from pyhipdnn._ops.softmax.functions import log_softmax, log_softmax_backward, softmax, softmax_backward
 from pyhipdnn._planning.explanations import explain
@@ -99,6 +102,8 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "leaky_relu",
+    "linear",
+    "linear_backward",
     "local_response_norm",
     "local_response_norm_backward",
     "log_softmax",

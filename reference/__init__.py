@@ -27,6 +27,7 @@ from .activation import (
 )
 from .batchnorm import batch_norm
 from .conv import conv, conv_backward_data, conv_backward_weight, conv_transpose
+from .linear import linear, linear_backward
 from .lrn import local_response_norm, local_response_norm_backward
 from .norm import (
     batch_norm_backward,
@@ -84,6 +85,8 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "leaky_relu",
+    "linear",
+    "linear_backward",
     "local_response_norm",
     "local_response_norm_backward",
     "log_softmax",

@@ -197,16 +197,16 @@ def _named(axis: int | Sequence[int], x: Array) -> Axes:
     return tuple(sorted(int(a) % x.ndim for a in np.atleast_1d(axis)))
 
 
-def _per_position(h: Array, weight: Array | None, bias: Array | None, axes: Axes) -> Array:
+def per_position(h: Array, weight: Array | None, bias: Array | None, axes: Axes) -> Array:
     y = h if weight is None else h * np.expand_dims(wide(weight), _others(h, axes))
     return y if bias is None else y + np.expand_dims(wide(bias), _others(h, axes))
 
 
-def _axis_gradients(
-    dy: Array, x: Array, weight: Array | None, axes: Axes, eps: float, is_centred: bool
+def axis_gradients(
+    dy: Array, h: Array, inv_std: Array, weight: Array | None, axes: Axes, *, is_centred: bool
 ) -> NormGradients:
-    (_, _, inv_std, h), others = statistics(x, axes, eps, is_centred=is_centred), _others(x, axes)
-    dx = _through_statistics(_per_position(wide(dy), weight, None, axes), h, inv_std, axes, is_centred=is_centred)
+    others = _others(h, axes)
+    dx = _through_statistics(per_position(wide(dy), weight, None, axes), h, inv_std, axes, is_centred=is_centred)
     return NormGradients(dx, total(wide(dy) * h, others).squeeze(others), total(wide(dy), others).squeeze(others))
 
 
@@ -220,7 +220,7 @@ def layer_norm(
     axis: int | Sequence[int] = -1,
     eps: float = 1e-5,
 ) -> Array:
-    return _per_position(statistics(x, _named(axis, x), eps).standardised, weight, bias, _named(axis, x))
+    return per_position(statistics(x, _named(axis, x), eps).standardised, weight, bias, _named(axis, x))
 
 
 @quietly
@@ -234,17 +234,19 @@ def layer_norm_backward(
     axis: int | Sequence[int] = -1,
     eps: float = 1e-5,
 ) -> NormGradients:
-    return _axis_gradients(dy, x, weight, _named(axis, x), eps, is_centred=True)
+    _, _, inv_std, h = statistics(x, _named(axis, x), eps)
+    return axis_gradients(dy, h, inv_std, weight, _named(axis, x), is_centred=True)
 
 
 @quietly
 def rms_norm(x: Array, /, weight: Array | None = None, *, axis: int | Sequence[int] = -1, eps: float = 1e-5) -> Array:
     h = statistics(x, _named(axis, x), eps, is_centred=False).standardised
-    return _per_position(h, weight, None, _named(axis, x))
+    return per_position(h, weight, None, _named(axis, x))
 
 
 @quietly
 def rms_norm_backward(
     dy: Array, x: Array, /, weight: Array | None = None, *, axis: int | Sequence[int] = -1, eps: float = 1e-5
 ) -> RMSNormGradients:
-    return RMSNormGradients(*_axis_gradients(dy, x, weight, _named(axis, x), eps, is_centred=False)[:2])
+    _, _, inv_std, h = statistics(x, _named(axis, x), eps, is_centred=False)
+    return RMSNormGradients(*axis_gradients(dy, h, inv_std, weight, _named(axis, x), is_centred=False)[:2])

@@ -16,6 +16,7 @@ from .packs import ELEMENTS, Pointer
 from .tiles import Axis, Tile
 from .vectors import Vector
 
+_BYTE = ir.IntType(8)
 _WIDEST_BYTES = 16
 _FAR = 1 << 30
 
@@ -99,16 +100,16 @@ class Access:
         return pieces
 
     def _stored_type(self, lanes: int) -> Any:
-        if self.kind.itemsize > 2:
-            return ir.VectorType(self.element, lanes)
+        if self.kind.itemsize != 2:
+            return ir.VectorType(_BYTE if self.kind.storage == "bool" else self.element, lanes)
         # NVVM splits an access of eight 16-bit lanes, but not one of four 32-bit words.
         return ir.VectorType(I32, lanes // 2) if lanes > 1 and not self.is_masked else ir.VectorType(I16, lanes)
 
     def _filled(self, lanes: int) -> Value:
         """The tile's fill, as it would be stored."""
         stored = self._stored_type(lanes)
-        if self.kind.itemsize > 2:
-            return splat(self.element, lanes, int(self.fill) if self.kind.storage == "int64" else self.fill)
+        if self.kind.itemsize != 2:
+            return splat(stored.element, lanes, self.fill if "float" in self.kind.storage else int(self.fill))
         is_float16 = self.kind.storage == "float16"
         half = int(np.float16(self.fill).view("u2") if is_float16 else np.float32(self.fill).view("u4") >> 16)
         return splat(stored.element, stored.count, half | half << 16 if stored.element == I32 else half)
@@ -212,7 +213,10 @@ class Access:
     def widen(self, stored: Value, lanes: int) -> Vector:
         if self.kind.itemsize == 2:
             stored = hardware().widen(self.builder, self.kind.storage, stored, lanes)
-        return Vector(self.builder, stored)
+        row = Vector(self.builder, stored)
+        if self.kind.storage == "bool":
+            return row.like(self.builder.uitofp(row.compare("!=", 0).value, ir.VectorType(self.element, lanes)))
+        return row
 
     def _as_plain_bits(self, number: Value) -> Value:
         """Asked for the low byte of a float that it has just computed, CUDA 13's ptxas stores its value instead."""
@@ -224,7 +228,9 @@ class Access:
         for row, (first, lanes) in itertools.product(rows, self.pieces):
             part = row.pick(range(first // self.axis.gap, first // self.axis.gap + lanes))
             value = part.converted(self.element).value
-            if self.kind.storage == "bfloat16" and not self.kind.rounds:
+            if self.kind.storage == "bool":
+                value = self.builder.zext(part.compare("!=", 0).value, self._stored_type(lanes))
+            elif self.kind.storage == "bfloat16" and not self.kind.rounds:
                 value = hardware().truncate_to_bfloat16(self.builder, value)
             elif self.kind.itemsize == 2:
                 value = hardware().narrow(self.builder, self.kind.storage, value)

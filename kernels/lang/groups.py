@@ -145,4 +145,4 @@ def _over_group(combine: Combine) -> Any:
     return reduce
 
 
-group_sum, group_maximum, group_minimum = map(_over_group, COMBINATIONS)
+group_sum, group_product, group_maximum, group_minimum = map(_over_group, COMBINATIONS)

@@ -95,12 +95,12 @@ def _exp(x: Vector) -> Vector:
     return _exp2(scaled, x.fma(rest, x.fma(_LOG2E, -scaled)))
 
 
-def _split_log2(x: Vector) -> tuple[Vector, Vector]:
+def _split_log2(x: Vector, *, is_exact: bool = False) -> tuple[Vector, Vector]:
     """log2 of a positive, finite, normal x, as a whole number and a part between -1/2 and 1/2."""
     bits, builder = _Bits(x), x.builder
     whole = builder.ashr(builder.sub(bits.of(x), bits.of(math.sqrt(0.5))), bits.constant(bits.mantissa))
     near_one = bits.as_floats(builder.sub(bits.of(x), builder.shl(whole, bits.constant(bits.mantissa))))
-    if not (part := near_one.approximated("log2")):
+    if is_exact or not (part := near_one.approximated("log2")):
         ratio = (near_one - 1.0) / (near_one + 1.0)
         part = ratio * (ratio * ratio).polynomial([2 * _LOG2E / (2 * n + 1) for n in range(_terms(x, 4, 5, 11))])
     return x.like(builder.sitofp(whole, x.value.type)), part
@@ -136,6 +136,13 @@ def log(x: Vector) -> Vector:
     """For an x that is positive and normal; NaN for Inf and NaN."""
     whole, part = _split_log2(x)
     return (whole + part) * _LN2 + (x - x)
+
+
+@elementwise
+def exact_log(x: Vector) -> Vector:
+    """For an x that is positive, normal and finite. Unlike the hardware's, it keeps its digits near 1."""
+    whole, part = _split_log2(x, is_exact=True)
+    return (whole + part) * _LN2
 
 
 @elementwise

@@ -67,7 +67,7 @@ class Pointer(types.Type):
 
     def __init__(self, dtype: str, whole: bool, given: bool | None, rounds: bool) -> None:
         self.storage, self.whole, self.given, self.rounds = dtype, whole, given, rounds
-        self.itemsize = {"float32": 4, "float64": 8, "int64": 8}.get(dtype, 2)
+        self.itemsize = {"bool": 1, "int32": 4, "float32": 4, "float64": 8, "int64": 8}.get(dtype, 2)
         self.precision = dtype if dtype in ELEMENTS else "float32"
         """The dtype of its packs."""
         super().__init__(f"pointer_{dtype}{'' if whole else '_bytes'}_{given}_{rounds}")

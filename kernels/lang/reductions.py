@@ -1,4 +1,4 @@
-"""Sums, maxima and minima within one pack: over its layers, which are its first axis, or across its lanes."""
+"""Sums, products, maxima and minima within one pack: over its layers, which are its first axis, or across its lanes."""
 
 import functools
 import operator
@@ -54,9 +54,9 @@ def _across_lanes(combine: Combine) -> Any:
     return reduce
 
 
-COMBINATIONS: tuple[Combine, ...] = (operator.add, Vector.maximum, Vector.minimum)
-layer_sum, layer_maximum, layer_minimum = map(_over_layers, COMBINATIONS)
-lane_sum, lane_maximum, lane_minimum = map(_across_lanes, COMBINATIONS)
+COMBINATIONS: tuple[Combine, ...] = (operator.add, operator.mul, Vector.maximum, Vector.minimum)
+layer_sum, layer_product, layer_maximum, layer_minimum = map(_over_layers, COMBINATIONS)
+lane_sum, lane_product, lane_maximum, lane_minimum = map(_across_lanes, COMBINATIONS)
 """The result has one lane."""
 
 

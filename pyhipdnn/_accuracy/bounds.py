@@ -10,7 +10,8 @@ from pyhipdnn._accuracy.base import Allowance, Arrays, Expected, Floats, accurac
 from pyhipdnn._accuracy.data import limits_of
 from pyhipdnn._core.activations import Activation
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
+from pyhipdnn._core.tensor import WHOLE_DTYPES, Tensor
+from pyhipdnn.reference import steps
 
 RELATIVE = {"float32": 1e-5, "float64": 1e-13}
 
@@ -24,7 +25,7 @@ def expect(problem: Problem, arrays: Arrays, allowance: Allowance) -> list[Expec
 
 
 def ulp(values: Floats, dtype: str) -> Floats:
-    if dtype == INDEX_DTYPE:
+    if dtype in WHOLE_DTYPES:
         return np.ones_like(values)
     limits = limits_of(dtype)
     within_range = np.fmin(np.fmax(np.abs(values), float(limits.smallest_normal)), float(limits.max))
@@ -46,7 +47,7 @@ def _stored(expected: Expected, tensor: Tensor, problem: Problem) -> Expected:
     # Terms that are not finite beside a finite value come from an infinite input, where the limit holds exactly.
     error = np.where(np.isnan(error), RELATIVE[tensor.compute_dtype] * np.abs(value), error)
     bound: Floats = error + float(np.finfo(tensor.compute_dtype).smallest_normal)
-    is_rounded = tensor.dtype not in (problem.first.compute_dtype, "float64", INDEX_DTYPE)
+    is_rounded = tensor.dtype not in (problem.first.compute_dtype, "float64", *WHOLE_DTYPES)
     return Expected(value, bound + ulp(value, tensor.dtype) if is_rounded else bound)
 
 
@@ -63,7 +64,7 @@ def relative_error(problem: Problem, allowance: Allowance) -> float:
 def by_reference(problem: Problem, arrays: Arrays, **changes: object) -> Any:
     """The reference's result, with some keywords changed."""
     inputs = [arrays.get(name) for name in problem.INPUTS]
-    function = getattr(reference, problem.function or "")
+    function = getattr(reference, problem.function) if problem.function else getattr(steps, problem.operator)
     return problem.apply(lambda *first, **named: function(*first, **named | changes), inputs)
 
 

@@ -13,7 +13,7 @@ from pyhipdnn._accuracy.expectations import QUICK, EveryElement, SomeElements, V
 from pyhipdnn._accuracy.guarded_arrays import HUGE_POISON, NAN_POISON, GuardedArray, buffer_bytes
 from pyhipdnn._accuracy.result import Result
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor
 from pyhipdnn._devices import Device, cpu
 from pyhipdnn._engines import Candidate
 
@@ -181,7 +181,7 @@ class Case:
                 found |= {"status": "departed", "message": f"declared: {declared}\n{_describe(name, finding, output)}"}
             elif worst.share > 1:
                 raise Misconduct(_describe(name, finding, output))
-            if isinstance(self._expected, SomeElements) and name not in self.problem.INDICES:
+            if isinstance(self._expected, SomeElements) and output.tensor.dtype in FLOAT_DTYPES:
                 where = output.find_not_finite(infinity_too=self._expected.stays_finite(which, subject.allowance))
                 if where is not None:
                     found |= {"error": math.inf, "ulps": math.inf, "index": where}

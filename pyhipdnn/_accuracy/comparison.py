@@ -8,7 +8,7 @@ import numpy as np
 from pyhipdnn._accuracy.base import Floats
 from pyhipdnn._accuracy.bounds import ulp
 from pyhipdnn._accuracy.data import limits_of
-from pyhipdnn._core.tensor import INDEX_DTYPE
+from pyhipdnn._core.tensor import WHOLE_DTYPES
 
 
 class Worst(NamedTuple):
@@ -38,7 +38,7 @@ def compare(got: Floats, expected: Floats, bound: Floats, dtype: str) -> Worst:
 
 
 def _unusual_shares(got: Floats, expected: Floats, bound: Floats, dtype: str) -> Floats:
-    largest = math.inf if dtype == INDEX_DTYPE else float(limits_of(dtype).max)
+    largest = math.inf if dtype in WHOLE_DTYPES else float(limits_of(dtype).max)
     same = (got == expected) | (np.isnan(got) & np.isnan(expected))
     overflowed = np.isinf(got) & np.isfinite(expected) & (np.sign(got) * expected + bound > largest)
     finite = np.isfinite(got) & np.isfinite(expected)

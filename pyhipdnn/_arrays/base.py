@@ -31,8 +31,8 @@ class ArrayLibrary(ABC):
         """For results laid out as the dense `tensor`. It is called while `device` is current."""
 
     @abstractmethod
-    def scratch(self, nbytes: int, device: Device, stream: Stream) -> tuple[Any, int]:
-        """Memory for one call on `stream`, and its address. The caller drops it as soon as the work is queued."""
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
+        """Memory for one call on the current stream, and its address. It is dropped once the work is queued."""
 
     @abstractmethod
     def stream(self, device: Device) -> Stream | None:
@@ -41,6 +41,10 @@ class ArrayLibrary(ABC):
     @abstractmethod
     def buffer(self, name: str, array: Any) -> tuple[int, int]:
         """The address and size in bytes of a contiguous, writable array of any dtype."""
+
+    def allocates_for_a_graph(self, device: Device) -> bool:
+        """During a capture: whether new memory belongs to the graph, as it does if this library began the capture."""
+        return False
 
     def is_writable(self, array: Any) -> bool:
         """Must follow from the signature."""

@@ -7,7 +7,7 @@ import cupy
 from cupy.cuda import alloc, get_current_stream
 from cupy.cuda.runtime import getDevice
 
-from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, described, dtype_name, is_capturing
+from pyhipdnn._arrays.base import Allocator, ArrayLibrary, Signature, alignment, described, dtype_name
 from pyhipdnn._core import checks
 from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor, dense_steps, numpy_dtype
 from pyhipdnn._devices import Device, Stream, gpu
@@ -38,13 +38,7 @@ class CuPyArrays(ArrayLibrary):
 
         return allocate
 
-    def scratch(self, nbytes: int, device: Device, stream: Stream) -> tuple[Any, int]:
-        # The pool would hand the memory to someone else while the captured graph still uses it.
-        if is_capturing(stream):
-            raise RuntimeError(
-                f"this call needs a temporary of {nbytes} bytes, which cannot be captured in a graph; "
-                "make a plan and pass it a workspace"
-            )
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
         memory = alloc(nbytes)
         return memory, memory.ptr
 

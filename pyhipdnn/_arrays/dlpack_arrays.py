@@ -76,7 +76,7 @@ class DLPackArrays(ArrayLibrary):
 
         return allocate
 
-    def scratch(self, nbytes: int, device: Device, stream: Stream) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
         memory = self._bytes(nbytes, device)
         return memory if device.kind == "cpu" else _Scratch(device, memory), device.address(memory)
 

@@ -35,7 +35,7 @@ class NumPyArrays(ArrayLibrary):
 
         return allocate
 
-    def scratch(self, nbytes: int, device: Device, stream: Stream) -> tuple[Any, int]:
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
         buffer = device.allocate(nbytes)
         return buffer, buffer.ctypes.data
 

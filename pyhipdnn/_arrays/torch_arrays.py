@@ -70,10 +70,14 @@ class TorchArrays(ArrayLibrary):
 
         return allocate
 
-    def scratch(self, nbytes: int, device: Device, stream: Stream) -> tuple[Any, int]:
-        # While torch.cuda.graph captures, this comes from a pool that lives as long as the graph.
+    def scratch(self, nbytes: int, device: Device) -> tuple[Any, int]:
         memory = torch.empty(nbytes, dtype=torch.uint8, device=_place(device))
         return memory, memory.data_ptr()
+
+    def allocates_for_a_graph(self, device: Device) -> bool:
+        _alive, address = self.scratch(1, device)
+        segments: Any = torch.cuda.memory_snapshot()  # type: ignore[no-untyped-call]
+        return any(any(s["segment_pool_id"]) for s in segments if 0 <= address - s["address"] < s["total_size"])
 
     def stream(self, device: Device) -> Stream | None:
         if device.kind == "cpu":

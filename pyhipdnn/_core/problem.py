@@ -107,6 +107,10 @@ class Problem:
         """The result of a call without `out`."""
         return self.first.like()
 
+    def output_dtypes(self) -> Sequence[str]:
+        """Those that an output may have besides its usual one."""
+        return ()
+
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
@@ -116,7 +120,9 @@ class Problem:
         if given is None or given is AUTOMATIC:
             self._set(name, default)
             return
-        checks.matches(name, given, default.dtype, default.shape)
+        checks.matches(
+            name, given, given.dtype if given.dtype in self.output_dtypes() else default.dtype, default.shape
+        )
         _require_distinct_elements(name, given)
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -13,8 +14,10 @@ import numpy as np
 
 FLOAT_DTYPES = ("float16", "bfloat16", "float32", "float64")
 INDEX_DTYPE = "int64"
-ITEMSIZES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, INDEX_DTYPE: 8}
-SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64", INDEX_DTYPE: "i64"}
+WHOLE_DTYPES = (INDEX_DTYPE, "int32", "bool")
+"""Only graphs have the last two."""
+ITEMSIZES = dict(zip((*FLOAT_DTYPES, *WHOLE_DTYPES), (2, 2, 4, 8, 8, 4, 1), strict=True))
+SHORT_NAMES = dict(zip(ITEMSIZES, ("f16", "bf16", "f32", "f64", "i64", "i32", "bool"), strict=True))
 FULL_ALIGNMENT = 16
 MAX_RANK = 64
 MAX_BYTES = 2**60
@@ -116,6 +119,23 @@ class Tensor:
         if dtype is None and shape is None and self._has_no_gaps and self.alignment == FULL_ALIGNMENT:
             return self
         return _dense(dtype or self.dtype, self.shape if shape is None else tuple(shape), self.order)
+
+    def arranged(self, axes: Sequence[int | None]) -> Tensor:
+        """A view with these of its axes, and one of length 1 for each None."""
+        shape = tuple([1 if axis is None else self.shape[axis] for axis in axes])
+        return Tensor(self.dtype, shape, tuple([0 if a is None else self.strides[a] for a in axes]), self.alignment)
+
+    def broadcast(self, shape: tuple[int, ...]) -> Tensor:
+        # The stride of an axis of length 1 is 0 already.
+        return Tensor(self.dtype, shape, (0,) * (len(shape) - self.rank) + self.strides, self.alignment)
+
+    def merged(self, count: int) -> Tensor | None:
+        """A view with its first `count` axes as one, in C order, if their strides allow it."""
+        moving = [(n, stride) for n, stride in zip(self.shape[:count], self.strides, strict=False) if n != 1]
+        if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(moving)):
+            return None
+        shape = (math.prod(self.shape[:count]), *self.shape[count:])
+        return Tensor(self.dtype, shape, (moving[-1][1] if moving else 0, *self.strides[count:]), self.alignment)
 
     @property
     def steps(self) -> tuple[int, ...]:

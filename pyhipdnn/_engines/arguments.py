@@ -102,6 +102,18 @@ def image_offsets(tensor: Tensor | None, channel_axis: int, spatial_axes: Sequen
     return own[0], own[channel_axis], *[0] * (3 - len(spatial_axes)), *(own[axis] for axis in spatial_axes)
 
 
+def merged_axes(out: Tensor, views: Sequence[Sequence[int]]) -> list[tuple[int, list[int]]]:
+    """Extents with each view's stride, in `out`'s memory order. Axes are merged where every view allows it."""
+    axes: list[tuple[int, list[int]]] = []
+    for axis in out.order:
+        extent, strides = out.shape[axis], [view[axis] for view in views]
+        if axes and axes[-1][1] == [stride * extent for stride in strides]:
+            axes[-1] = (axes[-1][0] * extent, strides)
+        elif extent > 1:
+            axes.append((extent, strides))
+    return axes
+
+
 class Walk(NamedTuple):
     """How a kernel for any views goes through its elements."""
 
@@ -112,17 +124,8 @@ class Walk(NamedTuple):
 
 
 def walk(out: Tensor, views: Sequence[Sequence[int]], traits: Traits, *, constant: Sequence[int] = ()) -> Walk:
-    """Goes in `out`'s memory order, with axes merged where every view allows it.
-
-    The view with the strides `constant` must not change along a tile.
-    """
-    axes: list[tuple[int, list[int]]] = []
-    for axis in out.order:
-        extent, strides = out.shape[axis], [view[axis] for view in views]
-        if axes and axes[-1][1] == [stride * extent for stride in strides]:
-            axes[-1] = (axes[-1][0] * extent, strides)
-        elif extent > 1:
-            axes.append((extent, strides))
+    """Goes along the `merged_axes`. The view with the strides `constant` must not change along a tile."""
+    axes = merged_axes(out, views)
     if constant and not traits.is_gpu and axes and axes[-1][1][list(views).index(constant)]:
         axes = [*axes[:-2], axes[-1], axes[-2]] if len(axes) > 1 else [*axes, (1, [0] * len(views))]
     # Ranks above the usual one are rounded up, to keep the kernels few.

@@ -32,6 +32,14 @@ class Lines(NamedTuple):
         return self.outer * self.width
 
 
+def with_neighbouring(x: Tensor, axes: Sequence[int]) -> tuple[int, ...]:
+    """A memory order in which `axes` are neighbours: that of x, if they are in it."""
+    places = [place for place, axis in enumerate(a for a in x.order if x.shape[a] > 1) if axis in axes]
+    if places and places[-1] - places[0] >= len(places):
+        return tuple(sorted(x.order, key=lambda axis: axis in axes))
+    return x.order
+
+
 class ChannelLines(NamedTuple):
     """Lines that each lie within one channel."""
 

@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from pyhipdnn._arrays import ArrayLibrary, find_library, in_order
+from pyhipdnn._arrays import ArrayLibrary, captures, find_library, in_order
+from pyhipdnn._arrays.base import is_capturing
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, Run
 from pyhipdnn._engines import Candidate
@@ -133,10 +134,11 @@ class Prepared:
             if needed:
                 self._check_workspace(scratch, needed, pointers)
         elif needed:
-            _alive_until_queued, scratch = library.scratch(needed, device, stream)
+            _alive_until_queued, scratch = captures.scratch(library, needed, device, stream)
         results = given = _each(out)
         for allocate in self._allocators:
-            array, address = allocate()
+            is_captured = stream.ptr and is_capturing(stream)
+            array, address = captures.captured_result(library, allocate, device, stream) if is_captured else allocate()
             pointers.append(address)
             results += (array,)
         pointers += self._absent

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyhipdnn._arrays import in_order
+from pyhipdnn._arrays import captures, in_order
 from pyhipdnn._core.tensor import numpy_dtype
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import Candidate
@@ -68,7 +68,7 @@ class GraphPlan:
         self._aliasing.check(pointers)
         scratch = pointers.pop()
         if workspace is None and self._needed:
-            _alive_until_queued, scratch = library.scratch(self._needed, self._device, stream)
+            _alive_until_queued, scratch = captures.scratch(library, self._needed, self._device, stream)
         pointers += self._constants
         if needs_ordering:
             with in_order(self._device, stream, arrays[: self._input_count], arrays[self._input_count :]):

@@ -10,7 +10,7 @@ from pyhipdnn._accuracy.bounds import relative_error
 from pyhipdnn._accuracy.data import NOT_FINITE, huge_value, limits_of, signed, tiny_values
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray
 from pyhipdnn._accuracy.samples import sample_elements
-from pyhipdnn._core.tensor import numpy_dtype
+from pyhipdnn._core.tensor import WHOLE_DTYPES, numpy_dtype
 from pyhipdnn._ops.activation.bounds import activated
 from pyhipdnn._ops.activation.problem import Activate, ActivateBackward, Convert
 
@@ -57,4 +57,29 @@ class ActivationAccuracy(Accuracy[Activate | ActivateBackward]):
         return "x"
 
 
-ACCURACY = dict.fromkeys((Activate, ActivateBackward, Convert), ActivationAccuracy)
+class ConversionAccuracy(ActivationAccuracy):
+    """To or from whole numbers, it must be exact for those that both dtypes hold."""
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.problem.x.dtype in WHOLE_DTYPES or self.problem.out.dtype in WHOLE_DTYPES
+
+    def expect(self, arrays: Arrays, allowance: Allowance) -> list[Expected]:
+        if not self._is_whole:
+            return super().expect(arrays, allowance)
+        value = (arrays["x"] != 0).astype(float) if self.problem.out.dtype == "bool" else arrays["x"]
+        return [Expected(value, np.zeros(value.shape))]
+
+    def ordinary(self, name: str, count: int, rng: np.random.Generator) -> Floats:
+        if not self._is_whole:
+            return super().ordinary(name, count, rng)
+        return (rng.integers(-100, 100, count) * rng.integers(2, size=count)).astype(float)
+
+    def extreme(self, name: str) -> list[float]:
+        return [] if self._is_whole else super().extreme(name)
+
+    def swept_input(self) -> str:
+        return "" if self._is_whole else "x"
+
+
+ACCURACY = {Activate: ActivationAccuracy, ActivateBackward: ActivationAccuracy, Convert: ConversionAccuracy}

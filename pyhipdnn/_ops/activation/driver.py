@@ -23,8 +23,8 @@ _ACTIVATIONS = (
 )
 
 
-def read_activation(flags: Flags, prefix: str) -> Activation:
-    if (mode := flags.integer(f"{prefix}mode", 0)) >= len(_ACTIVATIONS):
+def read_activation(flags: Flags, prefix: str, mode_flag: str = "mode") -> Activation:
+    if (mode := flags.integer(prefix + mode_flag, 0)) >= len(_ACTIVATIONS):
         raise NotSupportedError(f"activation mode {mode}")
     name, *parameters = _ACTIVATIONS[mode]
     pairs = zip(parameters, ("alpha", "beta", "gamma"), strict=False)

@@ -19,6 +19,8 @@ _ONLY_SELECT = ("identity", "relu", "absolute", "identity_backward", "relu_backw
 
 
 def specialised(problem: Pointwise, device: Device) -> list[Candidate]:
+    if "bool" in (problem.x.dtype, problem.out.dtype):
+        return []
     if arguments.share_dense_order(problem.operands, problem.out.order):
         return [dense(problem, device, tile) for tile in _tiles(problem, device)]
     is_copy = isinstance(problem, Activate) and problem.activation.name == "identity"

@@ -1,13 +1,14 @@
 """Activations, forward and backward."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from pyhipdnn._core import checks
 from pyhipdnn._core.activations import IDENTITY, Activation, checked_activation
 from pyhipdnn._core.features import streaming_features
-from pyhipdnn._core.problem import AUTOMATIC, Features, Problem
-from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._core.problem import Features, Problem
+from pyhipdnn._core.tensor import ITEMSIZES, Tensor
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -65,13 +66,15 @@ class Convert(Activate):
 
     activation: Activation = IDENTITY
 
+    @classmethod
+    def dtypes_of(cls, operand: str) -> Sequence[str]:
+        return list(ITEMSIZES)
+
     def features(self) -> Features:
         return streaming_features(self, "plain")
 
     def gradients(self) -> dict[str, Problem]:
         return {}
 
-    def _settle_output(self, name: str, default: Tensor) -> None:
-        is_given = self.out is not None and self.out is not AUTOMATIC
-        super()._settle_output(name, default.like(dtype=self.out.dtype) if is_given else default)
-        self._usual_outputs[name] = default
+    def output_dtypes(self) -> Sequence[str]:
+        return list(ITEMSIZES)

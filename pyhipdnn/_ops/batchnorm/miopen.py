@@ -7,10 +7,14 @@ from pyhipdnn._engines.vendor.miopen import activation_mode
 from pyhipdnn._engines.vendor.miopen_api import CONSTANTS
 
 
-def step(vendor: Vendor, packed: Packed, eps: float | None, activation: Activation | None) -> Candidate:
+def require_layout(vendor: Vendor, packed: Packed) -> None:
     # Earlier releases need Composable Kernel for it, and tell only when the call runs if they were built without.
     if packed.last and not vendor.api.BatchNormForwardInferenceActivation:
         raise vendor.refuse("channels-last batch norm in this release")
+
+
+def step(vendor: Vendor, packed: Packed, eps: float | None, activation: Activation | None) -> Candidate:
+    require_layout(vendor, packed)
     data, vector = vendor.tensor(packed), vendor.tensor(Packed("float32", (1, packed.shape[1], 1, 1), packed.last))
     head = (CONSTANTS["miopenBNSpatial"], *blend(packed.dtype), data, Address(0), data, Address(1))
     tail: list[object] = [*map(Address, range(2, 6)), *([] if eps is None else [eps])]

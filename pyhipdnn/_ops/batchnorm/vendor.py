@@ -5,24 +5,37 @@ Each vendor's `step` runs on (x, y, weight, bias, mean, var). Without `eps` the 
 
 import contextlib
 import functools
+from collections.abc import Callable
 
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.vendor.base import MAX_BATCH, Packed, Vendor, around_axis
-from pyhipdnn._engines.vendor.staging import Placed, Stage, staged
+from pyhipdnn._engines.vendor.staging import Stage, staged
 from pyhipdnn._ops.batchnorm.problem import Add, BatchNorm
 
 
 def candidates(vendor: Vendor, problem: BatchNorm | Add) -> list[Candidate]:
     if isinstance(problem, Add):
         return _sums(vendor, problem)
-    x, axis = problem.x, problem.channel_axis
+    return in_some_layout(problem.x, problem.channel_axis, functools.partial(_in_layout, vendor, problem))
+
+
+def in_some_layout(x: Tensor, axis: int, offers: Callable[[Tensor], list[Candidate]]) -> list[Candidate]:
+    """What `offers` has for the layout of x, or else with the channels outermost."""
     try:
-        return _in_layout(vendor, problem, x.like())
+        return offers(x.like())
     except Declined:
-        planes = Tensor.dense(x.dtype, x.shape, (axis, *(other for other in x.order if other != axis)))
-        return _in_layout(vendor, problem, planes)
+        return offers(Tensor.dense(x.dtype, x.shape, (axis, *(other for other in x.order if other != axis))))
+
+
+def as_images(vendor: Vendor, dense: Tensor, axis: int) -> Packed:
+    outer, channels, inner = around_axis(dense, axis)
+    if inner == 1:
+        return Packed(dense.dtype, (1, channels, outer, 1), last=outer > 1 and channels > 1)
+    if outer > MAX_BATCH:
+        raise vendor.refuse(f"batch norm on more than {MAX_BATCH} images")
+    return Packed(dense.dtype, (outer, channels, inner, 1))
 
 
 def _in_layout(vendor: Vendor, problem: BatchNorm, wanted: Tensor) -> list[Candidate]:
@@ -34,20 +47,11 @@ def _in_layout(vendor: Vendor, problem: BatchNorm, wanted: Tensor) -> list[Candi
 
 
 def _build(problem: BatchNorm, wanted: Tensor, stage: Stage, *, fused: bool) -> Candidate:
-    vendor, (outer, channels, inner) = stage.vendor, around_axis(wanted, problem.channel_axis)
-    if inner == 1:
-        packed = Packed(wanted.dtype, (1, channels, outer, 1), last=outer > 1 and channels > 1)
-    elif outer <= MAX_BATCH:
-        packed = Packed(wanted.dtype, (outer, channels, inner, 1))
-    else:
-        raise vendor.refuse(f"batch norm on more than {MAX_BATCH} images")
+    vendor, packed = stage.vendor, as_images(stage.vendor, wanted, problem.channel_axis)
+    channels = packed.shape[1]
     batch_norm = functools.partial(problem.part(vendor.name).step, vendor)
     vector, activation = Tensor.dense(wanted.compute_dtype, (1, channels)), problem.activation if fused else None
-
-    def read(name: str, default: float = 0) -> Placed:
-        """No parameter may be null: without statistics MIOpen silently takes the batch's."""
-        return stage.per_channel(name, vector.dtype) if name in stage.operands else stage.filled(vector, default)
-
+    read = functools.partial(stage.parameter, vector)  # without statistics, MIOpen would silently take the batch's
     weight, spread = read("weight", 1), read("var" if problem.var else "inv_std")
     try:
         step = batch_norm(packed, problem.eps if problem.var else None, activation)

@@ -6,15 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from pyhipdnn._accuracy.base import Accuracy, Allowance, Arrays, Effort, Expected, Floats, Sample, Splitting
-from pyhipdnn._accuracy.bounds import RELATIVE, by_reference, magnitudes, rounding_error
+from pyhipdnn._accuracy.bounds import by_reference
 from pyhipdnn._accuracy.data import NOT_FINITE, huge_value, signed, tiny_values
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray
+from pyhipdnn._accuracy.products import product_error
 from pyhipdnn._ops.activation.bounds import addends, after_activation
 from pyhipdnn._ops.conv import samples
 from pyhipdnn._ops.conv.problem import Conv, ConvBackwardData, ConvBackwardWeight, Convolution, ConvTranspose
 
-TF32 = 2 * 2.0**-10
-"""Both factors of a product may be cut to 10 bits."""
 TRANSFORM = {"float16": 2.0**-5, "bfloat16": 2.0**-5, "float32": 1e-3, "float64": 1e-11}
 """Times the size of a typical output."""
 
@@ -27,11 +26,7 @@ class ConvolutionAccuracy(Accuracy[Convolution]):
         value = by_reference(problem, factors, **linear)
         terms = by_reference(problem, {name: np.abs(array) for name, array in factors.items()}, **linear)
         added = addends(arrays, 1, value)
-        error = RELATIVE[first.compute_dtype] * magnitudes([terms, *added])
-        if roundings := rounding_error(problem, allowance):
-            error += roundings * magnitudes([value, *added])
-        if problem.allow_tf32 and first.dtype == "float32":
-            error += TF32 * terms
+        error = product_error(problem, value, terms, added, allowance)
         if allowance.transforms or allowance.rounds_partial_sums:  # both err in proportion to a typical output
             sizes = (np.sqrt(np.mean(np.square(array[np.isfinite(array)]))) for array in factors.values())
             error += TRANSFORM[first.dtype] * math.sqrt(self._products()) * math.prod(sizes)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from pyhipdnn._devices import Traits
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.blas.products import MULTIPLY_ADD_INSTRUCTIONS
 from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 
 _LAUNCHES, _PASSES = 3, 1.1
-_DENSE_INSTRUCTIONS = {"float16": 0.125, "bfloat16": 0.125, "tf32": 0.25, "float32": 1.7, "float64": 3.3}
-"""The float32 instructions that take as long as one multiply-add."""
 _DEPTHWISE_INSTRUCTIONS = {(True, True): 5.3, (True, False): 10, (False, True): 17, (False, False): 21}
 """By whether the dtype has 16 bits, and whether the channels are last."""
 _TRANSFORM = 1.3
@@ -53,7 +52,7 @@ def operand_bytes(geometry: PlainConvolution, epilogue: Epilogue | None = None) 
 
 
 def usual_seconds(geometry: PlainConvolution, traits: Traits, epilogue: Epilogue | None = None) -> float:
-    instructions, width, depth = _DENSE_INSTRUCTIONS[arithmetic(geometry)], 1, 1
+    instructions, width, depth = MULTIPLY_ADD_INSTRUCTIONS[arithmetic(geometry)], 1, 1
     if geometry.is_depthwise:
         instructions = _DEPTHWISE_INSTRUCTIONS[geometry.filters.dtype.endswith("16"), geometry.filters.last]
     elif instructions < 1:  # matrix cores work on tiles, which few channels leave half empty

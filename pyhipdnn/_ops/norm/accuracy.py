@@ -55,13 +55,16 @@ class NormAccuracy(Accuracy[Norm]):
         split, covered = in_groups(x, problem.group_count, axis)
         return _Grouping(split.shape, covered, (axis, axis + 1))
 
+    def _is_by_line(self, name: str) -> bool:
+        return isinstance(self.problem, AxisNorm) and name in ("mean", "inv_std")
+
     def expect(self, arrays: Arrays, allowance: Allowance) -> list[Expected]:
         problem, view, relative = self.problem, self._view(arrays["x"]), relative_error(self.problem, allowance)
         large: Arrays = {name: arrays[name].reshape(view.shape) for name in ("x", "dy", "residual") if name in arrays}
-        small = {name: view.parameter(values) for name, values in arrays.items() if name not in large}
-        if "mean" in small:
+        small = {n: a if self._is_by_line(n) else view.parameter(a) for n, a in arrays.items() if n not in large}
+        if "inv_std" in small:
             inv_std, spread = small["inv_std"], np.zeros(())
-            h = (large["x"] - small["mean"]) * inv_std
+            h = (large["x"] - small.get("mean", 0)) * inv_std
         else:
             _, variance, inv_std, h = statistics(
                 large["x"], view.covered, problem.options["eps"], is_centred=problem.is_centred
@@ -82,7 +85,7 @@ class NormAccuracy(Accuracy[Norm]):
         else:
             errors = [after_activation(problem, z, allowance).error]
             if len(values) > 1:
-                of_mean = relative * spread.ravel() + ulp(values[1], problem.x.compute_dtype)
+                of_mean = relative * spread.ravel() + ulp(values[1].ravel(), problem.x.compute_dtype)
                 errors += [of_mean, relative * inv_std, *self._of_running(arrays, values, spread.ravel(), relative)]
         return [Expected(value, error.reshape(value.shape)) for value, error in zip(values, errors, strict=False)]
 
@@ -125,7 +128,7 @@ class NormAccuracy(Accuracy[Norm]):
 
         def index(name: str) -> Any:
             shape = getattr(problem, name).shape
-            if name in ("x", "dy", "residual", "out", "dresidual"):
+            if name in ("x", "dy", "residual", "out", "dresidual") or self._is_by_line(name):
                 return index_of(shape, chosen)
             if isinstance(problem, ChannelNorm):
                 return index_of(shape, {problem.channel_axis * (len(shape) > 1): chosen[problem.channel_axis]})

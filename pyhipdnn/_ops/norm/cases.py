@@ -57,6 +57,10 @@ def full() -> Iterator[str]:
         yield from _over_axes(operator, "f32:7x70001", 1)
         yield from _over_axes(operator, "f32:5003x12", 0)
         yield from with_gradients(f"{operator} x=f32:37")
+    for x, axis, each in (("f16:3x5x24", 2, "3x5x1"), ("f32:3x24x8", 1, "3x1x8"), ("f32:2x1x70001", 2, "2x1x1")):
+        for is_centred in (True, False):
+            yield f"axis_norm x={x} axis={axis} centred={is_centred}"
+            yield f"axis_norm_backward dy={x} x={x} {f'mean=f32:{each}' * is_centred} inv_std=f32:{each} axis={axis}"
     for shape in ("5x7", "2x3x5x7x4", "0x3x4x5"):
         yield from _over_channels("batchnorm_training", f"f32:{shape}", _TRAINING)
     yield from _over_axes("layer_norm", "f32:0x3x4", 1, 2)

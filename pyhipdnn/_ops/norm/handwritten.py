@@ -2,7 +2,7 @@
 
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.lines import Lines, channel_lines
+from pyhipdnn._engines.lines import Lines, channel_lines, with_neighbouring
 from pyhipdnn._engines.steps import on_dense_operands
 from pyhipdnn._engines.sweeps import lookup
 from pyhipdnn._ops.norm.problem import AxisNorm, ChannelNorm, Norm
@@ -11,19 +11,19 @@ from pyhipdnn._ops.norm.steps import LARGE, Steps
 
 def specialised(problem: Norm, device: Device) -> list[Candidate]:
     if not problem.x.size:
-        flat = {name: range(len(problem.parameter_shape)) for name in problem.OUTPUTS[1:3]}
+        flat = {name: range(getattr(problem, name).rank) for name in problem.OUTPUTS[1:3]}
         return on_dense_operands(problem, flat, lambda *arguments: [Steps(*arguments).of_nothing()], device)
     order = problem.first.order
     if isinstance(problem, ChannelNorm):
         order = (0, *(axis for axis in order if axis)) if problem.by_image else order
         return on_dense_operands(problem, dict.fromkeys(LARGE, order), _over_channels, device)
     assert isinstance(problem, AxisNorm)
-    along = [axis for axis in order if axis in problem.axis]
-    places = [place for place, axis in enumerate(a for a in order if problem.x.shape[a] > 1) if axis in along]
-    if places and places[-1] - places[0] >= len(places):  # a statistic's axes must be neighbours in memory
-        order = (*(axis for axis in order if axis not in along), *along)
-    of_parameters = dict.fromkeys(("weight", "bias", "dweight", "dbias"), tuple(map(problem.axis.index, along)))
-    return on_dense_operands(problem, dict.fromkeys(LARGE, order) | of_parameters, _over_axes, device)
+    order = with_neighbouring(problem.first, problem.axis)
+    along = tuple(problem.axis.index(axis) for axis in order if axis in problem.axis)
+    of_parameters = dict.fromkeys(("weight", "bias", "dweight", "dbias"), along)
+    return on_dense_operands(
+        problem, dict.fromkeys((*LARGE, "mean", "inv_std"), order) | of_parameters, _over_axes, device
+    )
 
 
 def _over_channels(problem: ChannelNorm, device: Device) -> list[Candidate]:

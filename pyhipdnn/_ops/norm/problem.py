@@ -37,12 +37,16 @@ class RMSNormGradients(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Norm(Problem):
-    is_centred: ClassVar[bool] = True
     backward: ClassVar[str | None] = None
     """The operator of its gradient."""
 
     x: Tensor
     weight: Tensor | None = None
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the mean is taken out."""
+        return not self.operator.startswith("rms")
 
     @property
     def is_backward(self) -> bool:
@@ -61,7 +65,10 @@ class Norm(Problem):
         if "eps" in self.OPTIONS:
             self._set("eps", checks.epsilon(self.options["eps"], self.x))
         for name in self.OUTPUTS[1:3]:
-            self._settle_output(name, Tensor.dense(self.x.compute_dtype, self.parameter_shape))
+            self._settle_output(name, self._small_output())
+
+    def _small_output(self) -> Tensor:
+        return Tensor.dense(self.x.compute_dtype, self.parameter_shape)
 
     def gradients(self) -> dict[str, Problem]:
         if not self.backward:
@@ -191,7 +198,7 @@ class _Gradient(Norm):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class _GradientWithBias(_Gradient):
-    INPUTS = ("dy", "x", "weight", "bias")
+    INPUTS: ClassVar[tuple[str, ...]] = ("dy", "x", "weight", "bias")
     OUTPUTS = ("out", "dweight", "dbias")
     RESULTS = NormGradients._make
 
@@ -246,7 +253,7 @@ class GroupNormBackward(_GradientWithBias, ChannelNorm):
 class AxisNorm(Norm):
     """A weight for each element that a statistic covers."""
 
-    OPTIONS = ("axis", "eps")
+    OPTIONS: ClassVar[tuple[str, ...]] = ("axis", "eps")
 
     axis: Any = -1
     """Afterwards a tuple, in ascending order."""
@@ -255,6 +262,12 @@ class AxisNorm(Norm):
     @property
     def parameter_shape(self) -> tuple[int, ...]:
         return tuple([self.x.shape[axis] for axis in self.axis])
+
+    @property
+    def statistic(self) -> Tensor:
+        """With one element for each line."""
+        shape = [1 if axis in self.axis else n for axis, n in enumerate(self.x.shape)]
+        return self.x.like(dtype=self.x.compute_dtype, shape=shape)
 
     def _check(self) -> None:
         self._set("axis", checks.axes("axis", self.axis, self.x))
@@ -291,7 +304,6 @@ class LayerNormBackward(_GradientWithBias, AxisNorm):
 class RMSNorm(AxisNorm):
     operator = function = "rms_norm"
     backward = "rms_norm_backward"
-    is_centred = False
     INPUTS = ("x", "weight")
     IN_PLACE = ("x",)
 
@@ -299,7 +311,56 @@ class RMSNorm(AxisNorm):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RMSNormBackward(_Gradient, AxisNorm):
     operator = function = "rms_norm_backward"
-    is_centred = False
     INPUTS = ("dy", "x", "weight")
     OUTPUTS = ("out", "dweight")
     RESULTS = RMSNormGradients._make
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KeepingAxisNorm(AxisNorm):
+    """A graph's layer or RMS norm, which keeps its statistics. The latter's mean is 0."""
+
+    operator = "axis_norm"
+    function = None
+    INPUTS = ("x", "weight", "bias")
+    OUTPUTS = ("out", "mean", "inv_std")
+    OPTIONS = ("axis", "eps", "centred")
+    IN_PLACE = ("x",)
+
+    bias: Tensor | None = None
+    mean: Tensor | None = None
+    inv_std: Tensor | None = None
+    centred: bool = True
+
+    @property
+    def is_centred(self) -> bool:
+        return self.centred
+
+    def _check(self) -> None:
+        self._set("centred", checks.flag("centred", self.centred))
+        super()._check()
+
+    def _small_output(self) -> Tensor:
+        return self.statistic
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KeptAxisNormBackward(_GradientWithBias, AxisNorm):
+    """Its gradient, from those statistics. Without a mean it is the RMS norm's."""
+
+    operator = "axis_norm_backward"
+    function = None
+    INPUTS = ("dy", "x", "mean", "inv_std", "weight")
+    OPTIONS = ("axis",)
+
+    inv_std: Tensor
+    mean: Tensor | None = None
+
+    @property
+    def is_centred(self) -> bool:
+        return self.mean is not None
+
+    def _check(self) -> None:
+        super()._check()
+        for name in ("mean", "inv_std"):
+            checks.matches(name, self.operand(name), self.statistic.dtype, self.statistic.shape)

@@ -1,6 +1,5 @@
 """The launches that make up a norm, and the statistics that pass between them."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,6 +32,9 @@ class Steps:
         self._problem, self._device, self._chain = problem, device, Chain()
         self._dtype, self._weighs_positions = problem.x.compute_dtype, isinstance(problem, AxisNorm)
         self._tensors = {n: t for n, t in zip(problem.INPUTS + problem.OUTPUTS, problem.operands, strict=True) if t}
+        for name in ("mean", "inv_std", "dweight", "dbias") if self._weighs_positions else ():
+            if tensor := self._tensors.get(name):  # it is dense, in the order of the lines or the positions
+                self._tensors[name] = Tensor.dense(tensor.dtype, [tensor.size])
         self._slots: dict[str, Slot] = {
             name: slot for name, slot in operand_slots(problem).items() if name in self._tensors
         }
@@ -40,12 +42,13 @@ class Steps:
 
     def sweeper(self, lines: Lines) -> Sweeper:
         by_position = self._weighs_positions and not lines.goes_down
-        tensors = [self._tensors.get(name) for name in ((*LARGE, "weight", "bias") if by_position else LARGE)]
+        in_tiles = ("weight", "bias") if by_position else ("mean", "inv_std") if self._weighs_positions else ()
+        tensors = [self._tensors.get(name) for name in (*LARGE, *in_tiles)]
         return Sweeper(lines, tensors, self._device.traits, self._problem.is_backward, may_skew=not by_position)
 
     def of_nothing(self) -> Candidate:
         """The statistics of an empty x are NaN, and its parameters' gradients 0."""
-        nothing = Sets(1, 0, math.prod(self._problem.parameter_shape), 1)
+        nothing = Sets(1, 0, self._tensors[self._problem.OUTPUTS[1]].size, 1)
         if self._problem.is_backward:
             self._totals(nothing, _PARTIALS, ("dbias", "dweight"))
         else:
@@ -55,7 +58,7 @@ class Steps:
 
     def whole(self, sweep: Sweep, of_channels: Any) -> Candidate:
         """Each group has whole lines, and measures them itself."""
-        lookups = self._lookups(lookup(1, 1), of_channels)
+        lookups = self._lookups(lookup(1, sweep.lines.number), of_channels)
         if self._problem.is_backward:
             self._positions_backward(self.sweeper(sweep.lines).in_rounds(sweep), lookups, has_whole_lines=True)
         else:
@@ -65,7 +68,8 @@ class Steps:
     def over_axes(self, sweeper: Sweeper) -> Candidate:
         """For lines in several parts."""
         lines, sweep = sweeper.lines, sweeper.summing()
-        self._measure(sweep, sweep.sets(), lines.extent)
+        if "mean" not in self._problem.INPUTS:
+            self._measure(sweep, sweep.sets(), lines.extent)
         lookups = self._lookups(lookup(1, lines.number), lookup(1, 1))
         if self._problem.is_backward:
             self._temporaries(_PARTIALS, lines.number * sweep.parts)
@@ -155,9 +159,7 @@ class Steps:
         self._chain.add(step, *map(self._slots.get, names))
 
     def _totals(self, sets: Sets, partials: tuple[str, str], results: tuple[str, str], **keywords: Any) -> None:
-        # Parameters with several axes are dense, and their elements lie in the order of the positions.
-        tensors = map(self._tensors.get, results)
-        one, other = (Tensor.dense(t.dtype, [t.size]) if t and t.rank > 1 and t.is_dense() else t for t in tensors)
+        one, other = map(self._tensors.get, results)
         step = totals(sets, self._dtype, (one, other), self._device, **keywords)
         self._chain.add(step, *map(self._slots.get, (*partials, "weight" if keywords.get("weight") else "", *results)))
 
@@ -173,5 +175,6 @@ class Steps:
         names = ("dy", "x", "weight", *_STATISTICS, *_TOTALS, "out", "dweights", "dbiases")
         rounds = (sweep.rounds, sweep.groups * sweep.course.group.size, extent)
         scalars = (lookups, self._real("eps"), *arguments.reals(problem.x, 1 / extent), rounds)
-        self._launch(sweep, "positions_backward", (has_whole_lines, problem.is_centred), names, scalars, 20)
+        options = (has_whole_lines, has_whole_lines and "mean" not in problem.INPUTS, problem.is_centred)
+        self._launch(sweep, "positions_backward", options, names, scalars, 20)
         self._totals(Sets(1, rows, extent, 1), ("dweights", "dbiases"), ("dweight", "dbias"))

@@ -1,7 +1,9 @@
 """A convolution's tensors on named axes, and the windows that its filters see."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
+from pyhipdnn._core.activations import Activation
 from pyhipdnn._core.tensor import Tensor, dense_steps, numpy_dtype
 from pyhipdnn._ops.conv.blas.matrices import DENSE_SECONDS, RUN_SECONDS, Axes, Blocking, Box, Matrices, Storage
 from pyhipdnn._ops.conv.blas.sums import Array
@@ -38,38 +40,61 @@ class NamedOperand(NamedTuple):
 
 
 class NamedAxes:
-    def __init__(self, problem: Convolution, channels_innermost: bool) -> None:
-        spatial = enumerate(zip(problem.stride, problem.dilation, problem.padding, strict=True))
-        self.slides = [Slide(f"i{a}", f"o{a}", f"r{a}", s, d, before) for a, (s, d, (before, _)) in spatial]
-        self.pixels: Axes = tuple(slide.pixel for slide in self.slides)
-        self.outputs: Axes = tuple(slide.output for slide in self.slides)
-        self.taps: Axes = tuple(slide.tap for slide in self.slides)
+    """Without slides it is a plain product: `response[g, n, k]` sums `image[g, n, c] * filters[g, k, c]`."""
+
+    image: NamedOperand
+    filters: NamedOperand
+    response: NamedOperand
+
+    def __init__(self, compute_dtype: str, slides: Sequence[Slide] = (), *, channels_innermost: bool = False) -> None:
+        self.slides, self.dtype = slides, numpy_dtype(compute_dtype)
+        self.pixels: Axes = tuple(slide.pixel for slide in slides)
+        self.outputs: Axes = tuple(slide.output for slide in slides)
+        self.taps: Axes = tuple(slide.tap for slide in slides)
         self.window: Axes = (*self.taps, "c") if channels_innermost else ("c", *self.taps)
-        self.is_padded = any(map(any, problem.padding))
-        self.dtype = numpy_dtype(problem.first.compute_dtype)
-        self.activation = problem.options.get("activation")
-        self.extents = {"g": problem.groups}
-        names = (*problem.INPUTS, *problem.OUTPUTS)
+        self.is_padded = self.is_channels_last = False
+        self.activation: Activation | None = None
+        self.extents: dict[str, int] = {}
+        self.addends: list[NamedOperand] = []
 
-        def operand(name: str, axes: Axes, grouped: str) -> NamedOperand:
+    @classmethod
+    def of_product(cls, a: Tensor, b: Tensor, c: Tensor) -> Self:
+        """`c = a @ b`, for stacks of matrices."""
+        named = cls(a.compute_dtype)
+        operands = (named._operand(*each) for each in ((0, a, "gnc"), (1, b, "gck"), (2, c, "gnk")))
+        named.image, named.filters, named.response = operands
+        return named
+
+    @classmethod
+    def of_convolution(cls, problem: Convolution, *, channels_innermost: bool) -> Self:
+        spatial = enumerate(zip(problem.stride, problem.dilation, problem.padding, strict=True))
+        slides = [Slide(f"i{a}", f"o{a}", f"r{a}", s, d, before) for a, (s, d, (before, _)) in spatial]
+        named = cls(problem.first.compute_dtype, slides, channels_innermost=channels_innermost)
+        named.is_padded, named.is_channels_last = any(map(any, problem.padding)), problem.image.order[-1] == 1
+        named.activation, names = problem.options.get("activation"), (*problem.INPUTS, *problem.OUTPUTS)
+
+        def operand(name: str, axes: Axes, grouped: int) -> NamedOperand:
             tensor: Tensor = getattr(problem, name)
-            extents, strides = (dict(zip(axes, values, strict=True)) for values in (tensor.shape, tensor.strides))
-            extents[grouped] //= problem.groups
-            self.extents |= extents
-            strides["g"] = strides[grouped] * extents[grouped]
-            return NamedOperand(names.index(name), Storage(numpy_dtype(tensor.dtype), strides, tensor.is_whole))
+            shape = [n // problem.groups if axis == grouped else n for axis, n in enumerate(tensor.shape)]
+            strides = (tensor.strides[grouped] * shape[grouped], *tensor.strides)
+            split = Tensor(tensor.dtype, (problem.groups, *shape), strides, tensor.alignment)
+            return named._operand(names.index(name), split, ("g", *axes))
 
-        self.image = operand(problem.ROLES[0], ("n", "c", *self.pixels), "c")
-        self.filters = operand(problem.ROLES[1], ("k", "c", *self.taps), "k")
-        self.response = operand(problem.ROLES[2], ("n", "k", *self.outputs), "k")
-        self.is_channels_last = problem.image.order[-1] == 1
-        self.addends = []
+        named.image = operand(problem.ROLES[0], ("n", "c", *named.pixels), 1)
+        named.filters = operand(problem.ROLES[1], ("k", "c", *named.taps), 0)
+        named.response = operand(problem.ROLES[2], ("n", "k", *named.outputs), 1)
         if bias := getattr(problem, "bias", None):
             channel, stride = "k" if problem.direction == "forward" else "c", bias.strides[min(bias.rank - 1, 1)]
-            layout = Storage(numpy_dtype(bias.dtype), {"g": stride * self.extents[channel], channel: stride})
-            self.addends.append(NamedOperand(names.index("bias"), layout))
+            layout = Storage(numpy_dtype(bias.dtype), {"g": stride * named.extents[channel], channel: stride})
+            named.addends.append(NamedOperand(names.index("bias"), layout))
         if getattr(problem, "residual", None):
-            self.addends.append(operand("residual", ("n", "k", *self.outputs), "k"))
+            named.addends.append(operand("residual", ("n", "k", *named.outputs), 1))
+        return named
+
+    def _operand(self, pointer: int, tensor: Tensor, axes: Sequence[str]) -> NamedOperand:
+        self.extents |= zip(axes, tensor.shape, strict=True)
+        strides = dict(zip(axes, tensor.strides, strict=True))
+        return NamedOperand(pointer, Storage(numpy_dtype(tensor.dtype), strides, tensor.is_whole))
 
     @property
     def is_pointwise(self) -> bool:

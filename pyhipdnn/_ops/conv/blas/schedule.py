@@ -7,7 +7,6 @@ from pyhipdnn._devices.base import Traits
 from pyhipdnn._ops.conv.blas.geometry import NamedAxes
 from pyhipdnn._ops.conv.blas.matrices import Sizes
 from pyhipdnn._ops.conv.blas.tiles import Gathered, Scattered, Tiles
-from pyhipdnn._ops.conv.problem import Convolution
 
 MAX_WORKSPACE = 192 << 20
 _LEAST_THREAD_BYTES, _MOST_THREAD_BYTES = 256 << 10, 4 << 20
@@ -31,17 +30,17 @@ class Schedule(NamedTuple):
         return self.tiles.blocking.nbytes
 
 
-def schedule(problem: Convolution, geometry: NamedAxes, traits: Traits) -> Schedule:
+def schedule(geometry: NamedAxes, direction: str, workspace_limit: int | None, traits: Traits) -> Schedule:
     """It passes `workspace_limit` only if tiles of one element do."""
-    limit = MAX_WORKSPACE if problem.workspace_limit is None else min(problem.workspace_limit, MAX_WORKSPACE)
+    limit = MAX_WORKSPACE if workspace_limit is None else min(workspace_limit, MAX_WORKSPACE)
     most_threads = max(min(traits.units, limit // _LEAST_THREAD_BYTES), 1)
     budget = min(limit // most_threads, _MOST_THREAD_BYTES)
     flop_rate = _FLOPS_PER_LANE * traits.vector_bytes / geometry.dtype.itemsize
-    scatters = problem.direction == "data"
+    scatters = direction == "data"
     nests = [("g",), ("k",), ("c",), geometry.taps, ("n", *(geometry.pixels if scatters else geometry.outputs))]
 
     def with_block(block: Sizes) -> Schedule:
-        tiles = Scattered(geometry, block) if scatters else Gathered(geometry, block, problem.direction)
+        tiles = Scattered(geometry, block) if scatters else Gathered(geometry, block, direction)
         serial, parallel = tiles.seconds(flop_rate)
         threads = min(most_threads, tiles.count)
         alone, rounds = tiles.count * (serial + parallel), -(-tiles.count // threads)

@@ -1,0 +1,1 @@
+"""The fully connected layer, and the products of matrices that it is made of."""

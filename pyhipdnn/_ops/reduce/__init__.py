@@ -1,0 +1,1 @@
+"""Sums and their kin over some axes. They have no function, and serve graphs and other operators."""
