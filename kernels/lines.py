@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from .lang.groups import group_number, is_leader, members, shared_range
 from .lang.hints import Pack, Pointer, Scalars
-from .lang.indexing import cycle, unravel
+from .lang.indexing import cycle, short, unravel
 from .lang.launch import MAX_BLOCK
 from .lang.memory import SCALAR, gather, load, load_flat, store, store_flat
 from .lang.packs import Static, inlined, integers, like, maximum, minimum, where
@@ -27,9 +27,9 @@ from .lang.tiles import Axis, Course, Tile
 ONE_ELEMENT, ZERO, ONE = Static(SCALAR), Static(0.0), Static(1.0)
 
 # A part's entries: its offset in the array; where it begins and ends, counted from there; its first line; the lines
-# side by side; its outer index; its position along its lines; the offset of its partial results; and the number of
-# its tile's lines among all such.
-_START, _LOW, _HIGH, _LINE, _WIDTH, _OUTER, _FIRST, _RESULT, BUNDLE = range(9)
+# side by side, and how many of its tile's exist; its outer index; its position along its lines; the offset of its
+# partial results; and the number of its tile's lines among all such.
+_START, _LOW, _HIGH, _LINE, _WIDTH, _LINES, _OUTER, _FIRST, _RESULT, BUNDLE = range(10)
 
 
 @inlined
@@ -102,15 +102,16 @@ def walker(course: Course) -> LineWalker:
         outer, slower, faster = unravel(number, counts)
         if goes_down:
             line, first, bundle = faster * lanes, slower * length, outer * counts[1][0] + faster
-            start, result = (outer * extent + first) * width, (outer * parts + slower) * width
+            start, result = (outer * extent + first) * width, (outer * parts + slower) * width + line
         else:
             line, bundle = slower, outer * width + slower
             first = faster * length - (bundle * extent & (lanes - 1) if is_skewed else 0)
             start, result = bundle * extent + first, number
         low, high = max(-first, 0) if is_skewed else 0, max(min(length, extent - first), 0)
+        further = min(width - line, lanes)
         if outer >= outers:
-            low = high = width = 0
-        return start, low, high, line, width, outer, first, result, bundle
+            low = high = further = 0
+        return start, short(low), short(high), line, width, short(further), outer, first, result, bundle
 
     @inlined
     def turns(item: int, part: Scalars) -> Any:
@@ -126,8 +127,8 @@ def walker(course: Course) -> LineWalker:
     @inlined
     def place(part: Scalars, turn: int, start: int) -> Scalars:
         if goes_down:
-            return start, ((position(turn), part[_HIGH], part[_WIDTH]), (part[_LINE], part[_WIDTH]))
-        return position(turn), between_rows, part[_HIGH], start
+            return start + part[_LINE], ((position(turn), part[_HIGH], part[_WIDTH]), (0, part[_LINES]))
+        return short(position(turn)), short(between_rows), part[_HIGH], start
 
     @inlined
     def inside(part: Scalars, turn: int) -> Pack:
@@ -138,7 +139,7 @@ def walker(course: Course) -> LineWalker:
 
     @inlined
     def exist(part: Scalars) -> Pack:
-        return integers(line_offsets) < part[_WIDTH] - part[_LINE]
+        return integers(line_offsets) < part[_LINES]
 
     @inlined
     def count(part: Scalars, turn: int, model: Pack) -> Pack:
@@ -173,7 +174,7 @@ def walker(course: Course) -> LineWalker:
             store(tile, pointer, place(part, turn, part[_START]), values)
         elif is_skewed:
             low = part[_LOW]
-            within = (position(turn) - low, between_rows, length_of(part), part[_START] + low)
+            within = (short(position(turn) - low), short(between_rows), short(length_of(part)), part[_START] + low)
             store_flat(with_edges, pointer, within, values)
         else:
             store_flat(tile, pointer, place(part, turn, part[_START]), values)
@@ -205,21 +206,20 @@ def walker(course: Course) -> LineWalker:
     @inlined
     def by_position(pointer: Pointer, part: Scalars, turn: int, offset: int) -> Pack:
         if goes_down:
-            return load(column, pointer, (offset + part[_FIRST], ((position(turn), part[_HIGH], 1), (0, 1))))
+            return load(column, pointer, (offset + part[_FIRST], ((position(turn), part[_HIGH], short(1)), (0, 1))))
         return load_flat(tile, pointer, place(part, turn, offset + part[_FIRST]))
 
     @inlined
     def put_by_position(pointer: Pointer, part: Scalars, turn: int, offset: int, values: Pack) -> None:
         if goes_down:
-            store(column, pointer, (offset + part[_FIRST], ((position(turn), part[_HIGH], 1), (0, 1))), values)
+            store(column, pointer, (offset + part[_FIRST], ((position(turn), part[_HIGH], short(1)), (0, 1))), values)
         else:
             store_flat(tile, pointer, place(part, turn, offset + part[_FIRST]), values)
 
     @inlined
     def put(pointer: Pointer, item: int, part: Scalars, values: Pack) -> None:
         if is_leader(own, item):
-            along = (part[_LINE], part[_WIDTH]) if goes_down else (0, 1)
-            store(row, pointer, (part[_RESULT], (along,)), values + filled(row, pointer, -0.0))
+            store(row, pointer, (part[_RESULT], ((0, part[_LINES]),)), values + filled(row, pointer, -0.0))
 
     return LineWalker(
         *(locate, turns, read, hold, reread, write, inside, exist, count, summed, highest, across, numbers),

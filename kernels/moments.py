@@ -37,30 +37,46 @@ def _statistics(moments: Scalars) -> tuple[Pack, Pack]:
 
 
 def _measurer(course: Course, is_centred: bool) -> Any:
-    lines, own, is_shared = walker(course), Static(course.group), course.group.size > 1
+    lines, own = walker(course), Static(course.group)
     turns, reread, inside, counted = lines.turns, lines.reread, lines.inside, lines.count
     summed, row = lines.summed, lines.row
+    # A group that holds its tiles can find their mean first.
+    knows_mean, follows_mean = is_centred and course.is_held, is_centred and not course.is_held
+    must_agree = follows_mean and course.group.size > 1
+
+    @inlined
+    def mean_of(item: int, sums: Pack, count: Pack) -> Pack:
+        # A plain product could be fused into later sums, which would then each see another centre.
+        return fma(group_sum(own, item, sums), reciprocal(maximum(count, 1.0)), 0.0)
 
     @inlined
     def measure(item: int, part: Scalars, x: Scalars) -> Scalars:
         """`x` comes from `hold`."""
-        count, centre = filled(ONE_ELEMENT, x[0], 0.0), filled(row, x[0], 0.0)
-        deviations, squares, (turn, stop, step) = centre, centre, turns(item, part)
+        count, total = filled(ONE_ELEMENT, x[0], 0.0), filled(ONE_ELEMENT, x[0], length_of(part))
+        centre = deviations = squares = filled(row, x[0], 0.0)
+        if knows_mean:
+            turn, stop, step = turns(item, part)
+            while turn < stop:
+                centre, turn = centre + summed(reread(x, part, turn)), turn + step
+            centre = mean_of(item, centre, total)
+        turn, stop, step = turns(item, part)
         while turn < stop:
-            values, more = reread(x, part, turn), counted(part, turn, count)
-            if is_centred:
+            values = reread(x, part, turn)
+            if follows_mean:
+                more = counted(part, turn, count)
                 nearer = centre + (summed(values) - more * centre) * reciprocal(maximum(count + more, 1.0))
-                (deviations, squares), centre = _moved((count, centre, deviations, squares), nearer), nearer
+                deviations, squares = _moved((count, centre, deviations, squares), nearer)
+                count, centre = count + more, nearer
+            if is_centred:
                 values = where(inside(part, turn), values - centre, 0.0)
                 deviations = deviations + summed(values)
-            count, squares = count + more, squares + summed(values * values)
-            turn += step
-        total = filled(ONE_ELEMENT, x[0], length_of(part))
-        if is_shared and is_centred:
-            # A plain product could be fused into the sum, and the members would then differ in the last bit.
-            common = group_sum(own, item, fma(count, centre, deviations)) * reciprocal(maximum(total, 1.0))
-            deviations, squares = group_sum(own, item, _moved((count, centre, deviations, squares), common))
-            return total, common, deviations, squares
+            squares, turn = squares + summed(values * values), turn + step
+        if must_agree:
+            common = mean_of(item, fma(count, centre, deviations), total)
+            (deviations, squares), centre = _moved((count, centre, deviations, squares), common), common
+        if is_centred:
+            deviations, squares = group_sum(own, item, (deviations, squares))
+            return total, centre, deviations, squares
         return total, centre, deviations, group_sum(own, item, squares)
 
     return measure

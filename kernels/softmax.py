@@ -29,12 +29,20 @@ def forward(course: Course, stage: str, is_log: bool) -> Any:
     lines, own = walker(course._replace(tile=course.tile._replace(fill=-math.inf))), Static(course.group)
     locate, turns, hold, reread, write_tile = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
     summed, highest_of, numbers, put, row = lines.summed, lines.highest, lines.numbers, lines.put, lines.row
-    does_sum, does_write = stage != "write", stage != "sums"
+    does_sum, does_write, is_held = stage != "write", stage != "sums", course.is_held
 
     def body(item: int, x: Pointer, maxima: Pointer, sums: Pointer, y: Pointer, grid: Scalars, lookup: Scalars) -> None:
         part, highest, total = locate(item, grid), filled(row, x, -math.inf), filled(row, x, 0.0)
         held = hold(x, item, part)
-        if does_sum:
+        if does_sum and is_held:  # with the maximum known first, the exponentials serve the writing too
+            turn, stop, step = turns(item, part)
+            while turn < stop:
+                highest, turn = maximum(highest, highest_of(reread(held, part, turn))), turn + step
+            highest, (turn, stop, step) = group_maximum(own, item, highest), turns(item, part)
+            while turn < stop:
+                total, turn = total + summed(exp(reread(held, part, turn) - highest)), turn + step
+            total = group_sum(own, item, total)
+        elif does_sum:
             turn, stop, step = turns(item, part)
             while turn < stop:
                 values = reread(held, part, turn)

@@ -1,4 +1,4 @@
-"""From a work-item's number to its place in an array. Results are int64, and no division is a real one."""
+"""From a work-item's number to its place in an array. Most results are int64, and no division is a real one."""
 
 from typing import Any
 
@@ -55,6 +55,12 @@ def unravel(typing_context: Any, index: Any, divisors: Any) -> Typed:
         return context.make_tuple(builder, result, _unravel(builder, arguments[0], entries(builder, arguments[1])))
 
     return result(types.int64, divisors), codegen
+
+
+@intrinsic
+def short(typing_context: Any, index: Any) -> Typed:
+    """An index that is known to be small, as int32. Comparing and scaling those is cheaper on a GPU."""
+    return types.int32(types.int64), lambda context, builder, signature, arguments: builder.trunc(arguments[0], I32)
 
 
 @intrinsic

@@ -58,12 +58,13 @@ def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
 def _flat(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Access, list[Line]]:
     tile, (start, period, end, *base) = static(signature.args[0]), entries(builder, arguments[2])
     access, lines = Access(builder, tile, signature.args[1], arguments[1]), []
-    origin = access.origin(builder.add(start, *base) if base else start)
+    origin = access.origin(builder.add(widened(builder, start), *base) if base else start)
+    period, last = (index if base else widened(builder, index) for index in (period, end))
     for row in range(tile.axes[0].elements):
-        shift = builder.mul(I64(row), widened(builder, period))
+        shift = builder.mul(period.type(row), period)
         offset = builder.add(start, shift)
-        exists = TRUE if tile.axes[1].may_start_outside else builder.icmp_signed("<", offset, widened(builder, end))
-        lines.append(Line(origin, shift, exists, Bounds.around(builder, offset, end)))
+        exists = TRUE if tile.axes[1].may_start_outside else builder.icmp_signed("<", offset, last)
+        lines.append(Line(origin, widened(builder, shift), exists, Bounds.around(builder, offset, end)))
     return access, lines
 
 
@@ -97,7 +98,7 @@ load, store = _accesses(_placed)
 load_flat, store_flat = _accesses(_flat)
 """For a tile of rows and lanes in a flat array. The place is `(start, distance between rows, end)`.
 
-A fourth entry is an offset from which the start and the end count.
+A fourth entry is an offset from which the start and the end count. The first three must then be `short`.
 """
 
 

@@ -14,8 +14,10 @@ from pyhipdnn.kernels.lang.tiles import Axis, Course, Group, Tile
 
 _MOST_TURNS = 128
 """A work-item sums in the compute dtype, and so many tiles keep that well within the bound."""
-_BUSY_ITEMS_PER_UNIT = 4096
 _TURNS_WORTH_A_PART = 4
+_MANY_PARTIAL_RESULTS = 2048
+"""One group combines those of a sum, so more than these cost more than the larger parts that avoid them."""
+_LONG_FORMULA = 8
 _TURNS_IN_A_CPUS_CACHE = 32
 """Going down, a CPU takes a narrow strip of each row. The next strip should find those rows still in the cache."""
 
@@ -29,6 +31,12 @@ class Sweeper(NamedTuple):
     """Whether the kernel has several such tiles in its registers."""
     may_skew: bool = True
     """False if it also reads values by position, which would not be aligned as the tiles are."""
+    operations: int = 0
+    """Of a fused activation."""
+    sharing: int = 1
+    """How many lines side by side go into one sum."""
+    keeps_sums: bool = False
+    """Whether each position also has sums in the registers."""
 
     @property
     def _x(self) -> Tensor:
@@ -56,45 +64,65 @@ class Sweeper(NamedTuple):
             found = self._sweep(4, cpu_lanes(self._x, self.traits) * (2 if lines.goes_down else 1), 1)
             return found._replace(turns=_TURNS_IN_A_CPUS_CACHE if lines.goes_down else _MOST_TURNS)
         lanes = self._lanes()
-        if lines.goes_down:
-            rows = 4 if self.is_heavy and lanes > 1 else 8
-            gap = min(power_of_two(lines.width // lanes), 16 if lanes * self._x.itemsize >= 8 else 32)
-            found = self._sweep(rows, lanes, min(power_of_two(-(-lines.extent // (8 * rows))), MAX_BLOCK // gap), gap)
-        else:
-            rows = 8 if lanes == 1 else 2 if self.is_heavy and lanes == 8 else 4
-            found = self._sweep(rows, lanes, min(power_of_two(-(-lines.extent // (2 * rows * lanes))), MAX_BLOCK))
-        return self._in_parts(found, _BUSY_ITEMS_PER_UNIT)
+        if not lines.goes_down and lines.extent > 8192:
+            return self._in_parts(self._sweep(min((16 if self.is_heavy else 32) // lanes, 16), lanes, 128), 4096)
+        if not lines.goes_down:
+            return self._in_parts(self._sweep(16 // lanes, lanes, min(power_of_two(-(-lines.extent // 32)), 32)), 8192)
+        rows = 4 if self.is_heavy and lanes > 1 else 8
+
+        def columns(widest: int, span: int, busy: int) -> Sweep:
+            gap = min(power_of_two(lines.width // lanes), widest)
+            size = min(power_of_two(-(-lines.extent // (rows * _TURNS_WORTH_A_PART))), span // gap)
+            return self._in_parts(self._sweep(rows, lanes, size, gap), busy)
+
+        found = columns(32, MAX_BLOCK // 2, 1024)
+        return found if found.parts * self.sharing <= _MANY_PARTIAL_RESULTS else columns(8, MAX_BLOCK, 512)
 
     def _in_parts(self, sweep: Sweep, busy: int) -> Sweep:
+        """With about `busy` work-items for each of the device's units."""
         items = self.lines.outer * sweep.bundles * sweep.course.group.size
         wanted = -(-self.traits.units * busy // max(items, 1))
         return sweep._replace(turns=min(max(-(-sweep.parts // wanted), _TURNS_WORTH_A_PART), _MOST_TURNS))
 
     def writing(self) -> Sweep:
         """For the launch after that. Short parts cost it nothing, and they keep a GPU evenly busy."""
-        found = self.summing()
         if not self.traits.is_gpu:
-            return found
-        return found._replace(course=found.course._replace(is_reversed=True), turns=_TURNS_WORTH_A_PART)
+            return self.summing()
+        lanes, is_narrow = self._lanes(), self._x.itemsize == 2
+        # In 16 bits a long formula is bound by instructions, so its parameters must serve several turns.
+        turns = 8 if is_narrow and self.operations >= _LONG_FORMULA else 1
+        if self.lines.goes_down:
+            rows, size = 8 if lanes == 1 or (is_narrow and not self.is_heavy and turns == 1) else 4, 1
+        else:
+            rows = min(16 // lanes, 8)
+            size = min(power_of_two(-(-self.lines.extent // (rows * lanes))), 32)
+        found = self._sweep(rows, lanes, size, is_held=turns == 1)
+        return found._replace(course=found.course._replace(is_reversed=True), turns=turns)
 
     def whole(self) -> Sweep | None:
         """One in which each group has whole lines, unless they are too long."""
-        if self.traits.is_gpu and (found := self._held()):
+        # Going down, lines that a GPU cannot hold would leave too few groups.
+        if self.traits.is_gpu and ((found := self._held()) or self.lines.goes_down):
             return found
         found = self.summing()._replace(turns=1)
         return found._replace(turns=found.parts) if found.parts <= _MOST_TURNS else None
 
     def _held(self) -> Sweep | None:
         lanes, lines = self._lanes(), self.lines
-        gap = min(power_of_two(lines.width // lanes), 8) if lines.goes_down else 1
+        gap = (
+            min(power_of_two(lines.width // lanes), 4 if self.keeps_sums and lanes > 1 else 8) if lines.goes_down else 1
+        )
+        most = 32 if self.is_heavy else 64
+        is_long = lines.goes_down or (self._x.itemsize == 2 and lines.extent > 4096)
+        usual = 16 if lanes == 1 else most if is_long else 32
         rows = self._sweep(1, lanes, 1).parts
-        size = min(power_of_two(-(-rows * lanes // 32)), MAX_BLOCK // gap)
+        size = min(power_of_two(-(-rows * lanes // usual)), MAX_BLOCK // gap)
         each = -(-rows // size)
-        return self._sweep(each, lanes, size, gap, is_held=True) if each * lanes <= 32 else None
+        return self._sweep(each, lanes, size, gap, is_held=True) if each * lanes <= min(most, 2 * usual) else None
 
     def in_rounds(self, sweep: Sweep) -> Sweep:
         """With as many lines for each group as leaves the device busy."""
-        busy = self.traits.units * (1024 if self.traits.is_gpu else 8)
+        busy = self.traits.units * (768 if self.traits.is_gpu else 8)
         return sweep._replace(rounds=min(-(-sweep.groups * sweep.course.group.size // busy), _MOST_TURNS))
 
 

@@ -51,7 +51,7 @@ class Sweep(NamedTuple):
 
     @property
     def name(self) -> str:
-        tile, group, goes_down, is_held, is_skewed, _ = self.course
+        tile, group, goes_down, is_held, is_skewed, *_ = self.course
         kind = "columns" if goes_down else "skewed" if is_skewed else "runs"
         return f"{kind}-{tile_name(tile)}-of{group.size}{'-held' * is_held}"
 
@@ -97,7 +97,7 @@ class Sweep(NamedTuple):
             ((counts, outer, width, extent, length, parts, items - 1), *scalars),
             items,
             group.block(device.traits.wave),
-            largest_index=max(size + self.period * (width if goes_down else 1), items * self.rounds),
+            largest_index=max(size + self.period * (width if goes_down else 1), items * (self.rounds + 1)),
         )
         turns, itemsize = min(self.turns, -(-extent // self.period)) * self.rounds, ITEMSIZES[pointers[0].dtype]
         nbytes = size * itemsize * traffic.arrays + traffic.bytes_per_part * self.lines.number * parts

@@ -4,4 +4,4 @@ from pyhipdnn._engines.vendor.base import Packed, Vendor
 
 
 def departures(vendor: Vendor, packed: Packed, *, is_backward: bool) -> tuple[str, ...]:
-    return ()
+    return "it loses digits when the mean dwarfs the spread", "Inf and NaN can stand for each other"

@@ -23,6 +23,8 @@ _STATISTICS = ("mean", "rest", "inv_std")
 _MOMENTS = ("counts", "centres", "deviations", "squares")
 _PARTIALS, _TOTALS = ("partial sums", "partial products"), ("sums", "products")
 _OF_CHANNELS = ("dy", "x", "weight", "bias", "residual", *_STATISTICS)
+_MOST_ROWS_IN_TOTALS = 512
+"""More are quicker with a sweep first, whose accesses are wide."""
 
 
 class Steps:
@@ -44,7 +46,9 @@ class Steps:
         by_position = self._weighs_positions and not lines.goes_down
         in_tiles = ("weight", "bias") if by_position else ("mean", "inv_std") if self._weighs_positions else ()
         tensors = [self._tensors.get(name) for name in (*LARGE, *in_tiles)]
-        return Sweeper(lines, tensors, self._device.traits, self._problem.is_backward, may_skew=not by_position)
+        is_backward, operations = self._problem.is_backward, self._formula.operations
+        keeps_sums = is_backward and self._weighs_positions
+        return Sweeper(lines, tensors, self._device.traits, is_backward, not by_position, operations, 1, keeps_sums)
 
     def of_nothing(self) -> Candidate:
         """The statistics of an empty x are NaN, and its parameters' gradients 0."""
@@ -83,8 +87,9 @@ class Steps:
         return self._chain.finish(ENGINE, f"{sweep.name}-parts")
 
     def over_channels(self, way: ChannelLines) -> Candidate:
-        problem, sweeper = self._problem, self.sweeper(way.lines)
+        problem = self._problem
         assert isinstance(problem, ChannelNorm)
+        sweeper = self.sweeper(way.lines)._replace(sharing=way.lines.width // problem.group_count)
         sweep, groups, values = sweeper.summing(), problem.group_count, problem.values_in_statistic
         sets = way.sets(sweep.parts, groups, by_image=problem.by_image)
         if "mean" not in problem.INPUTS:
@@ -171,10 +176,26 @@ class Steps:
 
     def _positions_backward(self, sweep: Sweep, lookups: Any, *, has_whole_lines: bool) -> None:
         problem, extent, rows = self._problem, sweep.lines.extent, sweep.groups // sweep.parts
-        self._temporaries(("dweights", "dbiases")[: len(problem.OUTPUTS) - 1], rows * extent)
+        shares = ("dweights", "dbiases")[: len(problem.OUTPUTS) - 1]
+        self._stacked(shares, rows * extent)
         names = ("dy", "x", "weight", *_STATISTICS, *_TOTALS, "out", "dweights", "dbiases")
         rounds = (sweep.rounds, sweep.groups * sweep.course.group.size, extent)
         scalars = (lookups, self._real("eps"), *arguments.reals(problem.x, 1 / extent), rounds)
         options = (has_whole_lines, has_whole_lines and "mean" not in problem.INPUTS, problem.is_centred)
         self._launch(sweep, "positions_backward", options, names, scalars, 20)
+        if rows > _MOST_ROWS_IN_TOTALS:
+            matrix, start = Tensor.dense(self._dtype, [rows, extent]), self._slots["dweights"]
+            columns = Sweeper(Lines(len(shares), extent, rows, True), [matrix], self._device.traits).summing()
+            step = columns.launch(
+                "reduce.partial", ("add",), [Memory(self._dtype)] * 2, (), Traffic(1, 2), self._device
+            )
+            self._stacked(shares, (rows := columns.parts) * extent)
+            self._chain.add(step, start, self._slots["dweights"])
         self._totals(Sets(1, rows, extent, 1), ("dweights", "dbiases"), ("dweight", "dbias"))
+
+    def _stacked(self, names: tuple[str, ...], size: int) -> None:
+        """Temporaries that follow each other without a gap."""
+        start = self._chain.temporary(Tensor.dense(self._dtype, [len(names), size]))
+        for number, name in enumerate(names):
+            self._tensors[name] = Tensor.dense(self._dtype, [size])
+            self._slots[name] = start.shifted(number * self._tensors[name].nbytes)

@@ -47,11 +47,15 @@ def _share(problem: Pooling, planes: Planes, traits: Traits) -> Share:
         if has_stride_1:
             if lanes == 8 and not (has_indices or searches):
                 return Share(2, 2, lanes)
-            if problem.first.itemsize == 2:
-                return Share(4, 4, min(half, 2))
-            return Share(2 if has_indices and problem.is_backward and half > 1 else 4, 2, half)
+            if searches:
+                return Share(8, 2, min(half, 2))
+            if has_indices and problem.is_backward:
+                return Share(4, 4, 1)
+            return Share(4, 4, min(half, 2)) if problem.first.itemsize == 2 else Share(4, 2, half)
+        if searches:
+            return Share(4, 2, 2) if lanes > 1 else Share(4, 4, 1)
         if problem.is_backward:
-            return Share(2, 2, half) if searches else Share(1, 1 if lanes > 1 else 2, half)
+            return Share(1, 1 if lanes > 1 else 2, half)
         return Share(2 if lanes > 1 else 4, 1, half if has_indices else lanes)
     chunk = _chunk(problem, problem.windows[-1].extent)
     if searches:
@@ -59,7 +63,7 @@ def _share(problem: Pooling, planes: Planes, traits: Traits) -> Share:
     if has_stride_1 and not has_indices:
         return Share(4 if chunk * problem.first.itemsize == 16 else 8, max(chunk, 2))
     if has_stride_1:
-        return Share(4, 2)
+        return Share(2 if problem.is_backward and problem.first.itemsize > 2 and chunk > 1 else 4, 2)
     if chunk == 1:
         return Share(8 if problem.is_backward and has_indices else 4, 1)
     return Share(2, 2) if chunk > 2 or not problem.is_backward else Share(4, 1)

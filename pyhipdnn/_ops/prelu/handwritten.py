@@ -41,7 +41,8 @@ def _forward(problem: PReLUProblem, way: ChannelLines, device: Device) -> Candid
 
 
 def _backward(problem: PReLUBackward, way: ChannelLines, device: Device) -> Candidate:
-    sweep = Sweeper(way.lines, (problem.x, problem.dy, problem.out), device.traits, is_heavy=True).summing()
+    sharing = way.lines.width // way.channels
+    sweep = Sweeper(way.lines, (problem.x, problem.dy, problem.out), device.traits, True, sharing=sharing).summing()
     chain, (*slots, dweight), dtype = Chain(), operand_slots(problem).values(), problem.x.compute_dtype
     pointers = [*(arguments.memory(tensor, problem.x) for tensor in problem.operands[:-1]), Memory(dtype)]
     step = sweep.launch("prelu.backward", (), pointers, _slopes(problem, way), Traffic(3, 10, 8), device)

@@ -42,7 +42,10 @@ def _share(problem: Resizing, planes: Planes, traits: Traits) -> Share:
         lanes = arguments.cpu_lanes(problem.first, traits)
         return Share(2, 2, lanes) if planes.inner > 1 else Share(2, 2 * lanes)
     if planes.inner > 1:
-        return Share(4, 2, min(arguments.widest_chunk(problem.first, problem.operands, planes.inner), 4))
+        lanes = arguments.widest_chunk(problem.first, problem.operands, planes.inner)
+        if problem.is_backward and problem.mode == "linear":
+            return Share(2, 2, lanes) if lanes == 8 else Share(4, 4, lanes)
+        return Share(8, 2, min(lanes, 4))
     return Share(4, 16 // problem.first.itemsize)
 
 
