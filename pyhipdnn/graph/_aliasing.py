@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn.graph._views import Buffer, Step
-from pyhipdnn.graph._workspace import last_reads
 
 _REMEMBERED = 64
 _MAX_WORK: Any = 100_000
@@ -19,8 +18,8 @@ _MAX_WORK: Any = 100_000
 class Aliasing:
     def __init__(self, given: Sequence[Buffer], steps: Sequence[Step], workspace_size: int) -> None:
         self._given, self._steps, self._workspace_size = given, steps, workspace_size
-        self._last_read = last_reads(steps)
-        self._written = {step.written.buffer: index for index, step in enumerate(steps)}
+        self._last_read = {view.buffer: index for index, step in enumerate(steps) for view in step.read.values()}
+        self._written = {buffer: index for index, step in reversed(list(enumerate(steps))) for buffer in step.written}
         self._spans = [(index, *buffer.tensor.span) for index, buffer in enumerate(given) if buffer.tensor.size]
         self._passed: set[tuple[int, ...]] = set()
 
@@ -51,7 +50,7 @@ class Aliasing:
         distance, written = pointers[other_index] - pointers[output_index], self._written[output]
         if other not in self._written:
             read = self._last_read[other]
-            if read < written or (read == written and not distance and self._steps[read].may_overwrite(other)):
+            if read < written or (read == written and not distance and self._steps[read].may_overwrite(other, output)):
                 return
         if not _share_memory(output.tensor, other.tensor, distance):
             return

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyhipdnn._core import checks
-from pyhipdnn._core.tensor import MAX_BYTES
-from pyhipdnn.graph._operations import ConvAttributes, LRNAttributes, Pointwise
+from pyhipdnn._core.tensor import MAX_BYTES, MAX_RANK
+from pyhipdnn.graph._operations.conv import ConvAttributes
+from pyhipdnn.graph._operations.lrn import LRNAttributes
+from pyhipdnn.graph._operations.pointwise import PointwiseAttributes
+from pyhipdnn.graph._operations.resample import ResampleBwdAttributes
 
 
 def text(name: str, value: object) -> str:
@@ -21,24 +24,43 @@ def extents(name: str, value: Sequence[int]) -> tuple[int, ...]:
     return checks.integers(name, value, len(value), 0, MAX_BYTES)
 
 
-def pointwise(mode: str, parameters: dict[str, Any]) -> Pointwise:
+def pointwise(mode: str, parameters: dict[str, Any]) -> PointwiseAttributes:
     mode = text("mode", mode).lower()
-    _refuse_others(mode, parameters, list(Pointwise(mode).parameter_names))
+    if mode == "gen_index" and (axis := parameters.pop("axis", None)) is not None:
+        _refuse_others(mode, parameters, ["axis"])
+        return PointwiseAttributes(mode, axis_tensor_uid=checks.integer("axis", axis, 0, MAX_RANK))
+    _refuse_others(mode, parameters, list(PointwiseAttributes(mode).parameter_names))
     if parameters.get("relu_upper_clip") == math.inf:
         del parameters["relu_upper_clip"]
     given: dict[str, Any] = {key: checks.real(key, value) for key, value in parameters.items() if value is not None}
-    return Pointwise(mode, **given)
+    return PointwiseAttributes(mode, **given)
+
+
+def _per_axis(rank: int, given: dict[str, Any], **others: Any) -> dict[str, Any]:
+    padding, found = given.get("padding", 0), {}
+    for key, default in ({"pre_padding": padding, "post_padding": padding} | others).items():
+        value, name = given.get(key, default), key if key in given else key.rpartition("_")[2]
+        # A wrong count is left to the node's own check, which names the node.
+        found[key] = checks.integers(name, value, len(value) if checks.is_sequence(value) else max(rank - 2, 0), 0)
+    return found
 
 
 def geometry(rank: int, given: dict[str, Any]) -> ConvAttributes:
     _refuse_others("a convolution", given, ("padding", *ConvAttributes.__struct_fields__))
-    padding = given.get("padding", 0)
-    per_axis = {}
-    for key, default in (("pre_padding", padding), ("post_padding", padding), ("stride", 1), ("dilation", 1)):
-        value, name = given.get(key, default), key if key in given else key.rpartition("_")[2]
-        # A wrong count is left to the node's own check, which names the node.
-        per_axis[key] = checks.integers(name, value, len(value) if checks.is_sequence(value) else max(rank - 2, 0), 0)
-    return ConvAttributes(**per_axis, conv_mode=text("conv_mode", given.get("conv_mode", "CROSS_CORRELATION")).upper())
+    mode = text("conv_mode", given.get("conv_mode", "CROSS_CORRELATION"))
+    return ConvAttributes(**_per_axis(rank, given, stride=1, dilation=1), conv_mode=mode)
+
+
+def pooling(rank: int, window: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The fields that both directions have."""
+    _refuse_others("resampling", given, ("padding", *ResampleBwdAttributes.__struct_fields__))
+    defaults = {"resample_mode": "maxpool", "padding_mode": "neg_inf_pad"}
+    modes = {key: text(key, given.get(key, default)) for key, default in defaults.items()}
+    return _per_axis(rank, given, window=window, stride=window) | modes
+
+
+def phase(value: object) -> str:
+    return checks.choice("forward_phase", text("forward_phase", value).upper(), ("INFERENCE", "TRAINING"))
 
 
 def window(size: int, options: dict[str, Any]) -> LRNAttributes:

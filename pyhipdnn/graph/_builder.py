@@ -1,36 +1,33 @@
-"""`Graph`: hipDNN's operations as methods."""
+"""All of `Graph` but its operations: tensors, JSON and plans."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 from pyhipdnn._arrays import find_library
 from pyhipdnn._core import checks
-from pyhipdnn._core.tensor import FULL_ALIGNMENT, dense_steps
+from pyhipdnn._core.tensor import FULL_ALIGNMENT, ITEMSIZES, dense_steps
 from pyhipdnn.graph import _arguments
 from pyhipdnn.graph._building import Support, build, check_support
 from pyhipdnn.graph._description import Description
 from pyhipdnn.graph._handles import GraphTensor
 from pyhipdnn.graph._hipdnn_json import read_json, write_json
-from pyhipdnn.graph._operations import OPERATIONS, ConvAttributes, Node
+from pyhipdnn.graph._node import Node
+from pyhipdnn.graph._operations import OPERATIONS
 from pyhipdnn.graph._plan import GraphPlan
-from pyhipdnn.graph._tensors import Declared, dtype_name
+from pyhipdnn.graph._tensors import Declared, Shape, dtype_name
 
 FIRST_AUTOMATIC_UID = 1_000_000
 """Clear of the small uids that users choose, whichever comes first."""
 
 
-class Graph:
-    """Tensors, and nodes that are checked as they are added.
+Inputs = Sequence[GraphTensor | None]
+Out = GraphTensor | tuple[GraphTensor | None, ...] | None
 
-    Each operation returns its result: a new virtual tensor, whose dims, strides and dtype are inferred, or `out`,
-    a tensor of this graph. The three dtypes are the defaults for arrays, for virtual tensors and for nodes.
-    """
 
-    __module__ = "pyhipdnn.graph"
-
+class Builder:
     def __init__(
         self,
         name: str = "",
@@ -48,7 +45,7 @@ class Graph:
         self._handles: dict[int, GraphTensor] = {}
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> Graph:
+    def from_json(cls, text: str | bytes) -> Self:
         """Read hipDNN's JSON. What is wrong with it is a ValueError that names the node or uid."""
         graph = cls()
         graph._graph = read_json(text)
@@ -119,7 +116,7 @@ class Graph:
 
     def tensor_like(self, array: Any, *, uid: int | None = None, name: str = "") -> GraphTensor:
         """A tensor with the array's shape, strides, dtype and alignment."""
-        like = find_library("array", array).tensor("array", array)
+        like = find_library("array", array).tensor("array", array, list(ITEMSIZES))
         if any(stride % like.itemsize for stride in like.strides):
             raise ValueError(f"a graph's strides count whole elements, but the array's are {like.strides} bytes")
         usual = dense_steps(like.shape, like.order)
@@ -139,116 +136,43 @@ class Graph:
         """A by-value scalar. The graph holds it, so it needs no place in the variant pack."""
         return self._declare(uid, name, data_type=dtype_name("data_type", data_type), value=checks.real("value", value))
 
-    def batchnorm_inference(
-        self,
-        x: GraphTensor,
-        mean: GraphTensor,
-        inv_variance: GraphTensor,
-        scale: GraphTensor,
-        bias: GraphTensor,
-        *,
-        out: GraphTensor | None = None,
-        name: str = "",
-    ) -> GraphTensor:
-        """`scale * (x - mean) * inv_variance + bias`. Despite its name, `inv_variance` is `1 / sqrt(var + eps)`."""
-        return self._node("batchnorm_inference", (x, mean, inv_variance, scale, bias), None, out, name)
+    def _scalar(self, name: str, value: GraphTensor | float) -> GraphTensor:
+        return value if isinstance(value, GraphTensor) else self.tensor_scalar(checks.real(name, value), name=name)
 
-    def batchnorm_inference_variance_ext(
-        self,
-        x: GraphTensor,
-        mean: GraphTensor,
-        variance: GraphTensor,
-        scale: GraphTensor,
-        bias: GraphTensor,
-        epsilon: GraphTensor | float = 1e-5,
-        *,
-        out: GraphTensor | None = None,
-        name: str = "",
-    ) -> GraphTensor:
-        """`scale * (x - mean) / sqrt(variance + epsilon) + bias`."""
-        if not isinstance(epsilon, GraphTensor):
-            epsilon = self.tensor_scalar(checks.real("epsilon", epsilon), name="epsilon")
-        inputs = (x, mean, variance, scale, bias, epsilon)
-        return self._node("batchnorm_inference_variance_ext", inputs, None, out, name)
-
-    def pointwise(
-        self,
-        in_0: GraphTensor,
-        in_1: GraphTensor | None = None,
-        *,
-        mode: str,
-        out: GraphTensor | None = None,
-        name: str = "",
-        **parameters: float | None,
-    ) -> GraphTensor:
-        """An activation such as "relu_fwd"; its gradient, "relu_bwd", of `in_0` = dy and `in_1` = x; or "add".
-
-        The parameters are `relu_lower_clip`, `relu_upper_clip`, `relu_lower_clip_slope`, `elu_alpha`,
-        `softplus_beta` and `swish_beta`.
-        """
-        inputs = (in_0,) if in_1 is None else (in_0, in_1)
-        return self._node("pointwise", inputs, _arguments.pointwise(mode, parameters), out, name)
-
-    def conv_fprop(
-        self, x: GraphTensor, w: GraphTensor, *, out: GraphTensor | None = None, name: str = "", **geometry: Any
-    ) -> GraphTensor:
-        """Convolution, with `x.dims[1] / w.dims[1]` groups.
-
-        The geometry is `padding=0`, `pre_padding`, `post_padding`, `stride=1` and `dilation=1`, each an int or one
-        for each spatial axis, and `conv_mode`: "CROSS_CORRELATION", or "CONVOLUTION" to flip the filter.
-        """
-        return self._node("conv_fprop", (x, w), self._geometry("x", x, geometry), out, name)
-
-    def conv_dgrad(
-        self, dy: GraphTensor, w: GraphTensor, *, out: GraphTensor | None = None, name: str = "", **geometry: Any
-    ) -> GraphTensor:
-        """The gradient of `conv_fprop` for x. Without `out` it assumes one group and the smallest x that fits."""
-        return self._node("conv_dgrad", (dy, w), self._geometry("dy", dy, geometry), out, name)
-
-    def conv_wgrad(
-        self, dy: GraphTensor, x: GraphTensor, *, out: GraphTensor | None = None, name: str = "", **geometry: Any
-    ) -> GraphTensor:
-        """The gradient of `conv_fprop` for w. Without `out` it assumes one group and the largest w that fits."""
-        return self._node("conv_wgrad", (x, dy), self._geometry("dy", dy, geometry), out, name)
-
-    def lrn_ext(
-        self, x: GraphTensor, size: int, *, out: GraphTensor | None = None, name: str = "", **options: Any
-    ) -> GraphTensor:
-        """`local_response_norm`, with its `alpha`, `beta`, `k`, `mode` and `convention`. hipDNN cannot load it."""
-        return self._node("lrn_ext", (x,), _arguments.window(size, options), out, name)
-
-    def lrn_backward_ext(
-        self,
-        dy: GraphTensor,
-        x: GraphTensor,
-        size: int,
-        *,
-        out: GraphTensor | None = None,
-        name: str = "",
-        **options: Any,
-    ) -> GraphTensor:
-        """The gradient of `lrn_ext`. hipDNN cannot load it."""
-        return self._node("lrn_backward_ext", (dy, x), _arguments.window(size, options), out, name)
-
-    def _geometry(self, role: str, first: GraphTensor, given: dict[str, Any]) -> ConvAttributes:
-        return _arguments.geometry(len(self._graph.tensors[self._uid_of(role, first)].dims), given)
+    def _dims(self, role: str, tensor: GraphTensor) -> Shape:
+        return self._graph.tensors[self._uid_of(role, tensor)].dims
 
     def _node(
-        self, operation: str, inputs: Sequence[GraphTensor], attributes: Any, out: GraphTensor | None, name: str
+        self, operation: str, inputs: Inputs, attributes: Any, out: GraphTensor | None, name: str, dims: Shape = ()
     ) -> GraphTensor:
-        graph, roles = self._graph, OPERATIONS[operation]
-        uids = {role: self._uid_of(role, tensor) for role, tensor in zip(roles.inputs, inputs, strict=False)}
-        uid = self._unused_uid() if out is None else self._uid_of("out", out)
+        """For an operation with one result."""
+        result: GraphTensor = self._results(operation, inputs, attributes, (out,), name, dims=dims)[0]
+        return result
+
+    def _results(
+        self, operation: str, inputs: Inputs, attributes: Any, out: Out, name: str, count: int = 1, dims: Shape = ()
+    ) -> tuple[Any, ...]:
+        """All of the operation's, of which those after the first `count` are None."""
+        graph, kind, name = self._graph, OPERATIONS[operation], _arguments.text("name", name)
+        optional, given = (*kind.NULLABLE, *kind.OMISSIBLE), out if isinstance(out, tuple) else (out,)
+        present = {r: t for r, t in zip(kind.INPUTS, inputs, strict=False) if t is not None or r not in optional}
+        uids = {role: self._uid_of(role, tensor) for role, tensor in present.items()}
+        if any(tensor is not None for tensor in given[count:]):
+            raise ValueError(f"out has more tensors than the node has results: {', '.join(kind.OUTPUTS[:count])}")
+        outputs, new, unused = {}, [], self._unused_uids()
+        for role, tensor in zip(kind.OUTPUTS[:count], itertools.chain(given, itertools.repeat(None)), strict=False):
+            outputs[role] = uid = next(unused) if tensor is None else self._uid_of("out", tensor)
+            if tensor is None:
+                new.append(Declared(uid=uid, name=name and f"{name}::{role.upper()}", dims=dims, virtual=True))
         compute = graph.compute_data_type or "float32"
-        node = Node(operation, _arguments.text("name", name), uids, uid, attributes, compute, len(graph.writers))
-        if out is not None:
-            graph.add_node(node)
-            return out
-        graph.add_node(node, Declared(uid=uid, name=name and f"{name}::{roles.output.upper()}", virtual=True))
-        return self._hand_out(uid, has_own_dtype=False)
+        graph.add_node(Node(operation, name, uids, outputs, attributes, compute, len(graph.given_nodes)), new)
+        for role, uid in outputs.items():
+            if uid not in self._handles:
+                self._hand_out(uid, has_own_dtype=role != kind.OUTPUTS[0])
+        return tuple(self._handles[outputs[role]] if role in outputs else None for role in kind.OUTPUTS)
 
     def _declare(self, uid: int | None, name: str, **fields: Any) -> GraphTensor:
-        uid = self._unused_uid() if uid is None else checks.integer("uid", uid, -(2**63), 2**63 - 1)
+        uid = next(self._unused_uids()) if uid is None else checks.integer("uid", uid, -(2**63), 2**63 - 1)
         self._graph.add_tensor(self._graph.complete(Declared(uid=uid, name=_arguments.text("name", name), **fields)))
         return self._hand_out(uid, has_own_dtype=True)
 
@@ -256,10 +180,8 @@ class Graph:
         self._handles[uid] = GraphTensor(self._graph, uid, has_own_dtype=has_own_dtype)
         return self._handles[uid]
 
-    def _unused_uid(self) -> int:
-        return next(
-            uid for uid in itertools.count(FIRST_AUTOMATIC_UID + len(self._handles)) if uid not in self._handles
-        )
+    def _unused_uids(self) -> Iterator[int]:
+        return (uid for uid in itertools.count(FIRST_AUTOMATIC_UID + len(self._handles)) if uid not in self._handles)
 
     def _uid_of(self, role: str, tensor: object) -> int:
         if not isinstance(tensor, GraphTensor):
@@ -269,4 +191,4 @@ class Graph:
         return tensor.uid
 
     def __repr__(self) -> str:
-        return f"<Graph {self._graph.name!r}: {len(self._graph.writers)} nodes, {len(self._handles)} tensors>"
+        return f"<Graph {self._graph.name!r}: {len(self._graph.given_nodes)} nodes, {len(self._handles)} tensors>"

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from pyhipdnn._core.activations import Activation
+from pyhipdnn._core.tensor import FLOAT_DTYPES
 from pyhipdnn.graph._description import Description
-from pyhipdnn.graph._operations import FORWARD_MODES, Node
+from pyhipdnn.graph._node import Node
+from pyhipdnn.graph._operations.pointwise import FORWARD_MODES
 from pyhipdnn.graph._tensors import Declared, widest
 
 _TAKE_A_BIAS = ("conv_fprop", "add")
-_HEADS = (*_TAKE_A_BIAS, "batchnorm_inference", "batchnorm_inference_variance_ext")
+_HEADS = (*_TAKE_A_BIAS, "batchnorm", "batchnorm_inference", "batchnorm_inference_variance_ext")
 
 
 @dataclass
@@ -21,7 +23,8 @@ class Fusion:
     activation: Activation | None = None
 
     def take_summand(self, summand: Declared, dims: tuple[int, ...]) -> bool:
-        if not self.bias and self.nodes[0].kind in _TAKE_A_BIAS and is_per_channel(summand.dims, dims):
+        may_be_bias = self.nodes[0].kind in _TAKE_A_BIAS and summand.tensor.dtype in FLOAT_DTYPES
+        if may_be_bias and not self.bias and is_per_channel(summand.dims, dims):
             self.bias = summand
         elif not self.residual:
             self.residual = summand
@@ -40,10 +43,16 @@ def fuse(graph: Description) -> list[Fusion]:
     """Every node in one fusion, in an order that can run. It looks at each node once."""
     reads = graph.reads()
     by_result: dict[int, Fusion] = {}
+    fixed: set[int] = set()  # the results of nodes whose other outputs have been read, so that they cannot run later
     for node in graph.nodes():
+        fixed.update(w.output for uid in node.inputs.values() if (w := graph.writers.get(uid)) and w.output != uid)
         for role, uid in node.inputs.items():
             is_private = uid in by_result and graph.tensors[uid].virtual and reads[uid] == 1
-            if is_private and _extend(by_result[uid], node, role, graph):
+            if (
+                is_private
+                and by_result[uid].nodes[0].output not in fixed
+                and _extend(by_result[uid], node, role, graph)
+            ):
                 # It moves to the place of its last node, where that node's other input is ready too.
                 by_result[node.output] = by_result.pop(uid)
                 break
@@ -66,7 +75,7 @@ def _extend(fusion: Fusion, node: Node, role: str, graph: Description) -> bool:
     link, result = graph.tensors[node.inputs[role]], graph.tensors[node.output]
     if fusion.nodes[0].kind not in _HEADS or fusion.activation or link.dims != result.dims:
         return False
-    if widest((link.tensor.dtype, result.tensor.dtype)) != link.tensor.dtype:
+    if link.data_type not in FLOAT_DTYPES or widest((link.tensor.dtype, result.tensor.dtype)) != link.tensor.dtype:
         return False  # the whole fusion would have to run in the wider dtype
     if node.kind in FORWARD_MODES:
         fusion.activation = node.attributes.activation

@@ -7,36 +7,17 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.tensor import FULL_ALIGNMENT
 from pyhipdnn.graph._description import MAX_NODES, MAX_TENSORS, Description, check_count, in_order
-from pyhipdnn.graph._operations import OPERATIONS, Node, Operation, Pointwise, node_label
-from pyhipdnn.graph._tensors import HIPDNN_NAMES, Declared, dtype_name
+from pyhipdnn.graph._json_nodes import read_node, written_node
+from pyhipdnn.graph._tensors import Declared, dtype_name, hipdnn_name
 
 FORMAT = 1
 MAX_JSON_BYTES = 64 << 20
 MAX_NESTING = 64
 
-_OPERATIONS_BY_TYPE = {operation.json_type: name for name, operation in OPERATIONS.items()}
-_OTHER_HIPDNN_TYPES = (
-    "Batchnorm",
-    "BatchnormBackward",
-    "BlockScaleDequantize",
-    "BlockScaleQuantize",
-    "CustomOp",
-    "Layernorm",
-    "LayernormBackward",
-    "Matmul",
-    "RMSNorm",
-    "RMSNormBackward",
-    "Reduction",
-    "ResampleBwd",
-    "ResampleFwd",
-    "Sdpa",
-    "SdpaBackward",
-)
 _VALUE_TYPES: dict[str, tuple[str, type]] = {
     "float16": ("Float16Value", float),
     "bfloat16": ("BFloat16Value", float),
@@ -63,23 +44,13 @@ class _StoredTensor(Struct, gc=False):
     ragged_offset_tensor_uid: int | None = None
 
 
-class _StoredNode(Struct, gc=False):
-    type: str
-    name: str | None = None
-    compute_data_type: str | None = None
-    # Their schemas depend on the type.
-    inputs: Any = None
-    outputs: Any = None
-    parameters: Any = None
-
-
 class _Version(Struct):
     pyhipdnn_format: int = FORMAT
 
 
 class _StoredGraph(Struct):
     tensors: list[_StoredTensor]
-    nodes: list[_StoredNode]
+    nodes: list[dict[str, Any]]
     name: str | None = None
     io_data_type: str | None = None
     intermediate_data_type: str | None = None
@@ -111,7 +82,7 @@ def read_json(text: str | bytes) -> Description:
         dtype_name("compute_data_type", stored.compute_data_type or stored.compute_type),
         stored.preferred_engine_id,
     )
-    nodes = [_read_node(node, position, graph) for position, node in enumerate(stored.nodes)]
+    nodes = [read_node(node, position, graph.compute_data_type) for position, node in enumerate(stored.nodes)]
     for tensor in stored.tensors:
         graph.add_tensor(_read_tensor(tensor))
     for node in in_order(nodes):
@@ -154,71 +125,25 @@ def _read_tensor(stored: _StoredTensor) -> Declared:
     )
 
 
-def _read_node(stored: _StoredNode, position: int, graph: Description) -> Node:
-    label = node_label(position, stored.name or "")
-    if stored.type not in _OPERATIONS_BY_TYPE:
-        if stored.type.removesuffix("Attributes") in _OTHER_HIPDNN_TYPES:
-            raise NotSupportedError(f"{label} is hipDNN's {stored.type}, an operation that pyhipdnn does not have")
-        raise ValueError(f"{label} has the unknown type {stored.type!r:.80}; known: {', '.join(_OPERATIONS_BY_TYPE)}")
-    name = _OPERATIONS_BY_TYPE[stored.type]
-    try:
-        typed = msgspec.convert(_in_hipdnn_case(stored), _NODE_SCHEMAS[name], strict=False)
-        compute = dtype_name("compute_data_type", stored.compute_data_type) or graph.compute_data_type or "float32"
-    except (msgspec.MsgspecError, ValueError) as error:
-        raise ValueError(f"{label}: {error}") from None
-    uids = {role: uid for role, uid in asdict(typed.inputs).items() if uid is not None}
-    attributes = getattr(typed, "parameters", None)
-    return Node(name, stored.name or "", uids, typed.outputs.result, attributes, compute, position)
-
-
-def _in_hipdnn_case(stored: _StoredNode) -> dict[str, Any]:
-    """The node's three objects. A pointwise node keeps its attributes among its inputs."""
-    attributes = stored.inputs if stored.type == OPERATIONS["pointwise"].json_type else stored.parameters
-    for key, in_hipdnn_case in (("operation", str.lower), ("conv_mode", str.upper)):
-        if isinstance(attributes, dict) and isinstance(attributes.get(key), str):
-            attributes[key] = in_hipdnn_case(attributes[key])
-    return {"inputs": stored.inputs or {}, "outputs": stored.outputs or {}, "parameters": attributes or {}}
-
-
-def _node_schema(operation: Operation) -> Any:
-    def uids(keys: dict[str, str], *kind_and_default: Any) -> Any:
-        fields: list[Any] = [(name, *kind_and_default) for name in keys]
-        return msgspec.defstruct("Uids", fields, rename={name: f"{key}_tensor_uid" for name, key in keys.items()})
-
-    # Only a pointwise node's inputs are optional: its mode says how many it has.
-    each_input = (int | None, None) if operation.attributes is Pointwise else (int,)
-    inputs = uids({role: role for role in operation.inputs}, *each_input)
-    fields: list[Any] = [("inputs", inputs), ("outputs", uids({"result": operation.output}, int))]
-    fields += [("parameters", operation.attributes)] if operation.attributes else []
-    return msgspec.defstruct("Node", fields)
-
-
-_NODE_SCHEMAS = {name: _node_schema(operation) for name, operation in OPERATIONS.items()}
-
-
 def write_json(graph: Description) -> str:
     """One line for each tensor and node. The nodes are in an order that can run, which hipDNN's plugins assume."""
     head: dict[str, Any] = {"pyhipdnn_format": FORMAT, "name": graph.name}
     for key in ("compute_data_type", "io_data_type", "intermediate_data_type"):
-        head[key] = _hipdnn_name(getattr(graph, key))
+        head[key] = hipdnn_name(getattr(graph, key))
     if graph.preferred_engine_id is not None:  # hipDNN refuses a null
         head["preferred_engine_id"] = graph.preferred_engine_id
     lines = [f'  "{key}": {json.dumps(value)}' for key, value in head.items()]
-    lists = {"tensors": map(_written_tensor, graph.tensors.values()), "nodes": map(_written_node, graph.nodes())}
+    lists = {"tensors": map(_written_tensor, graph.tensors.values()), "nodes": map(written_node, graph.nodes())}
     for key, entries in lists.items():
         lines.append(f'  "{key}": [' + ",".join(f"\n    {json.dumps(entry)}" for entry in entries) + "\n  ]")
     return "{\n" + ",\n".join(lines) + "\n}\n"
-
-
-def _hipdnn_name(dtype: str | None) -> str:
-    return HIPDNN_NAMES.get(dtype, dtype) if dtype else "unset"
 
 
 def _written_tensor(tensor: Declared) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "uid": tensor.uid,
         "name": tensor.name,
-        "data_type": _hipdnn_name(tensor.data_type),
+        "data_type": hipdnn_name(tensor.data_type),
         "dims": tensor.dims,
         "strides": tensor.strides,
         "virtual": tensor.virtual,
@@ -231,20 +156,4 @@ def _written_tensor(tensor: Declared) -> dict[str, Any]:
         entry["is_runtime_pass_by_value"] = True
     if tensor.alignment != FULL_ALIGNMENT:
         entry["alignment"] = tensor.alignment
-    return entry
-
-
-def _written_node(node: Node) -> dict[str, Any]:
-    operation = OPERATIONS[node.operation]
-    entry: dict[str, Any] = {
-        "name": node.name,
-        "type": operation.json_type,
-        "compute_data_type": _hipdnn_name(node.compute_data_type),
-        "inputs": {f"{role}_tensor_uid": node.inputs.get(role) for role in operation.inputs},
-        "outputs": {f"{operation.output}_tensor_uid": node.output},
-    }
-    if isinstance(node.attributes, Pointwise):
-        entry["inputs"] |= asdict(node.attributes)
-    elif node.attributes:
-        entry["parameters"] = asdict(node.attributes)
     return entry

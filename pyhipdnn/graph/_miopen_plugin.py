@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pyhipdnn._core.tensor import channels_last
 from pyhipdnn.graph._description import Description
 from pyhipdnn.graph._fusion import is_per_channel
-from pyhipdnn.graph._operations import ConvAttributes, LRNAttributes, Node
+from pyhipdnn.graph._node import Node
+from pyhipdnn.graph._operations.conv import ConvAttributes
+from pyhipdnn.graph._operations.lrn import LRNAttributes
 from pyhipdnn.graph._tensors import Declared
 
 _DATA_DTYPES = ("float32", "float16", "bfloat16")
@@ -26,7 +28,7 @@ def _reasons(graph: Description, nodes: list[Node]) -> Iterator[str]:
     elif head.kind in _LONE_ACTIVATIONS and not tail:
         yield from _chain(graph, nodes)
         yield from _activation(graph, head)
-    elif head.kind.startswith("batchnorm") and tail in _BATCH_NORM_TAILS:
+    elif head.kind.startswith("batchnorm") and (not tail if "dy" in head.inputs else tail in _BATCH_NORM_TAILS):
         yield from _chain(graph, nodes)
         yield from _batch_norm(graph, nodes)
     elif isinstance(head.attributes, ConvAttributes) and (
@@ -97,11 +99,13 @@ def _activation(graph: Description, node: Node) -> Iterator[str]:
 
 
 def _batch_norm(graph: Description, nodes: list[Node]) -> Iterator[str]:
-    inputs = {role: graph.tensors[uid] for role, uid in nodes[0].inputs.items() if role != "epsilon"}
-    x, y = inputs.pop("x"), graph.tensors[nodes[-1].output]
-    yield from _one_dtype([x, y], _DATA_DTYPES)
+    uids = nodes[0].inputs.items()
+    inputs = {role: graph.tensors[uid] for role, uid in uids if role not in ("epsilon", "momentum")}
+    x = inputs["x"]
+    data = [*(inputs.pop(role) for role in ("x", "dy") if role in inputs), graph.tensors[nodes[-1].output]]
+    yield from _one_dtype(data, _DATA_DTYPES)
     yield from _rank(x, 3, 5)
-    yield from _one_layout([x, y])
+    yield from _one_layout(data)
     yield from _one_dtype([*inputs.values(), *(graph.tensors[node.output] for node in nodes[:-1])], ("float32",))
     for parameter in inputs.values():
         if len(parameter.dims) != len(x.dims):

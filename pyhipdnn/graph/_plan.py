@@ -30,10 +30,10 @@ class GraphPlan:
         workspace: Workspace,
     ) -> None:
         buffers = dict.fromkeys(view.buffer for step in steps for view in step.views.values())
-        written = dict.fromkeys(step.written.buffer for step in steps)
+        written = dict.fromkeys(buffer for step in steps for buffer in step.written)
         inputs = [buffer for buffer in buffers if buffer.is_given and buffer not in written]
         given = inputs + [buffer for buffer in written if buffer.is_given]
-        constants = [buffer for buffer in buffers if buffer.constant is not None]
+        constants = [buffer for buffer in buffers if buffer.content]
         chain = Chain()
         start = chain.temporary(workspace.as_tensor)
         slots = {buffer: Slot(index) for index, buffer in enumerate((*given, *constants))}
@@ -88,7 +88,7 @@ class GraphPlan:
             scratch = f", with {candidate.workspace_size} bytes of its own" if candidate.workspace_size else ""
             lines += [
                 f"{number:3}. {f'{step.purpose}, for {step.nodes[0]}' if step.purpose else work}",
-                f"     {candidate}{scratch} -> {self._place(step.written.buffer)}",
+                f"     {candidate}{scratch} -> {self._place(step.written[0])}",
                 f"     {step.problem}",
             ]
         return "\n".join(lines)
@@ -105,10 +105,12 @@ def _count(number: int, noun: str) -> str:
 
 
 def _constant_address(device: Device, buffer: Buffer) -> int:
-    return device.address(_uploaded(device, np.array(buffer.constant, numpy_dtype(buffer.tensor.dtype)).tobytes()))
+    assert buffer.content
+    elements = np.asarray(buffer.content()).astype(numpy_dtype(buffer.tensor.dtype))
+    return device.address(_uploaded(device, elements.tobytes()))
 
 
 @functools.cache
-def _uploaded(device: Device, scalar: bytes) -> Any:
+def _uploaded(device: Device, content: bytes) -> Any:
     """Never freed: a captured graph may outlive its plan."""
-    return device.upload(np.frombuffer(scalar, np.uint8))
+    return device.upload(np.frombuffer(content, np.uint8))

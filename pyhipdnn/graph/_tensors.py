@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from pyhipdnn._core import checks
-from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.tensor import (
     FLOAT_DTYPES,
     FULL_ALIGNMENT,
@@ -23,14 +22,18 @@ from pyhipdnn._core.tensor import (
     numpy_dtype,
 )
 
+Shape = tuple[int, ...]
+
 HIPDNN_NAMES = {"float32": "float", "float16": "half", "bfloat16": "bfloat16", "float64": "double"}
 _OTHER_DTYPES = (
     "uint8 int8 int32 int64 boolean int4 fp8_e4m3 fp8_e5m2 fp8_e8m0 fp8_e4m3_fnuz fp8_e5m2_fnuz fp6_e2m3 fp6_e3m2 "
     "fp4_e2m1"
 )
-_OUR_NAMES = {theirs: ours for ours, theirs in HIPDNN_NAMES.items()} | {
-    name: name for name in (*HIPDNN_NAMES, *_OTHER_DTYPES.split())
-}
+_OUR_NAMES = (
+    {theirs: ours for ours, theirs in HIPDNN_NAMES.items()}
+    | {name: name for name in (*HIPDNN_NAMES, *_OTHER_DTYPES.split())}
+    | {"bool": "boolean"}
+)
 
 
 def dtype_name(name: str, value: object) -> str | None:
@@ -42,10 +45,18 @@ def dtype_name(name: str, value: object) -> str | None:
     return None if value in (None, "unset") else _OUR_NAMES[checks.choice(name, value, _OUR_NAMES)]
 
 
+def hipdnn_name(dtype: str | None) -> str:
+    return HIPDNN_NAMES.get(dtype, dtype) if dtype else "unset"
+
+
 def widest(dtypes: Iterable[str]) -> str:
     """The narrowest float dtype that holds all of `dtypes`."""
     distinct = set(dtypes)
     return distinct.pop() if len(distinct) == 1 else "float64" if "float64" in distinct else "float32"
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple([n for n in shape if n != 1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,12 +130,10 @@ class Declared:
 
     @cached_property
     def tensor(self) -> Tensor:
-        """Raises NotSupportedError for a dtype that no operator takes."""
-        if self.data_type in FLOAT_DTYPES:
-            return self.in_dtype(self.data_type)
-        if self.is_constant and self.data_type in ("int32", "int64"):
+        """For a dtype that some operator takes."""
+        if self.is_constant and self.data_type not in FLOAT_DTYPES:
             return self.in_dtype("float64")
-        raise NotSupportedError(f"{self} has dtype {self.data_type}; the operators take {', '.join(FLOAT_DTYPES)}")
+        return self.in_dtype("bool" if self.data_type == "boolean" else str(self.data_type))
 
     @property
     def order(self) -> tuple[int, ...]:

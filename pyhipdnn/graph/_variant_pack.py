@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyhipdnn._arrays import ArrayLibrary, find_library
-from pyhipdnn._core.tensor import FULL_ALIGNMENT, Tensor
+from pyhipdnn._core.tensor import FULL_ALIGNMENT, ITEMSIZES, Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._planning.dispatch import identify
 from pyhipdnn._planning.prepared import workspace_address
@@ -87,7 +87,7 @@ class VariantPack:
         library = find_library(name, array)
         if (device := library.device(array)) is not self._device:
             raise TypeError(f"{name} is on {device}, but the plan was built for {self._device}")
-        given = library.tensor(name, array)
+        given = library.tensor(name, array, list(ITEMSIZES))
         if given.dtype != wanted.dtype:
             raise TypeError(f"{name} must have dtype {wanted.dtype}, not {given.dtype}")
         if _moving_axes(given) != _moving_axes(wanted):

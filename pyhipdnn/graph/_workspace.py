@@ -9,10 +9,6 @@ from pyhipdnn._engines.chain import padded
 from pyhipdnn.graph._views import Buffer, Step
 
 
-def last_reads(steps: Sequence[Step]) -> dict[Buffer, int]:
-    return {view.buffer: index for index, step in enumerate(steps) for view in step.read.values()}
-
-
 class Workspace:
     """Made in one pass. A result replaces an input that its step reads last, where the problem allows that.
 
@@ -20,16 +16,16 @@ class Workspace:
     """
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        last_read = last_reads(steps)
+        last_use = {view.buffer: index for index, step in enumerate(steps) for view in step.views.values()}
         sizes: list[int] = []
         parts: dict[Buffer, int] = {}
         free: list[tuple[int, int]] = []  # (size, part), sorted
         for index, step in enumerate(steps):
-            read = dict.fromkeys(view.buffer for view in step.read.values())
-            dying = [buffer for buffer in read if buffer.is_temporary and last_read[buffer] == index]
-            if (result := step.written.buffer).is_temporary:
-                needed = padded(result.tensor.nbytes)
-                if replaced := next(filter(step.may_overwrite, dying), None):
+            used = dict.fromkeys(view.buffer for view in step.views.values() if view.buffer.is_temporary)
+            dying = [buffer for buffer in used if last_use[buffer] == index]
+            for result in [buffer for buffer in step.written if buffer in used and buffer not in parts]:
+                needed, read = padded(result.tensor.nbytes), [b for b in dying if b not in step.written]
+                if replaced := next((buffer for buffer in read if step.may_overwrite(buffer, result)), None):
                     dying.remove(replaced)
                     part = parts[replaced]
                 elif free:

@@ -21,6 +21,7 @@ SAMPLE_PATH = Path(__file__).parents[1] / "samples" / "graph-v1.json"
 SAMPLE = SAMPLE_PATH.read_text()
 SHARED = Path(os.environ.get("PYHIPDNN_TEST_SHARED", Path(__file__).parents[3] / "shared"))
 REAL = sorted((SHARED / "data" / "hipdnn-graphs").glob("*.json"))
+MORE = sorted((SHARED / "data" / "hipdnn-graphs-more").glob("*.json"))
 
 # What hipDNN's reader takes with `at`, which throws if the key is absent.
 REQUIRED_INPUTS = {
@@ -58,9 +59,21 @@ def assert_strict(text):
             assert node["parameters"]["conv_mode"] in ("CROSS_CORRELATION", "CONVOLUTION")
 
 
-@pytest.mark.parametrize("path", REAL, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", REAL + MORE, ids=lambda path: path.stem)
 def test_real_graphs_match_the_references(device, path):
     check(Graph.from_json(path.read_bytes()), device, text=path.read_text())
+
+
+@pytest.mark.parametrize("path", [path for path in MORE if "nested" not in path.name], ids=lambda path: path.stem)
+def test_other_nodes_are_written_as_hipdnn_writes_them(path):
+    text = Graph.from_json(path.read_text()).to_json()
+    assert Graph.from_json(text).to_json() == text
+    (before,), (after,) = (json.loads(each)["nodes"] for each in (path.read_text(), text))
+    if before["type"].startswith(("Resample", "Reduction")):  # some samples repeat what the reader takes from the node
+        before = {key: value for key, value in before.items() if key not in ("inputs", "outputs")}
+    for side in ("inputs", "outputs"):
+        assert before.pop(side, {}).items() <= after.pop(side, {}).items()
+    assert before.items() <= after.items()
 
 
 @pytest.mark.parametrize("path", REAL, ids=lambda path: path.stem)
@@ -179,8 +192,8 @@ def test_a_bad_file_is_refused_by_node_or_uid(text, message):
 
 
 def test_hipdnns_other_operations_are_declined():
-    with pytest.raises(NotSupportedError, match="node 0 'conv' is hipDNN's MatmulAttributes"):
-        Graph.from_json(edited({"nodes.0.type": "MatmulAttributes"}))
+    with pytest.raises(NotSupportedError, match="node 0 'conv' is hipDNN's SdpaAttributes"):
+        Graph.from_json(edited({"nodes.0.type": "SdpaAttributes"}))
 
 
 def test_limits():

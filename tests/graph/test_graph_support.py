@@ -70,6 +70,7 @@ def test_what_the_miopen_plugin_accepts(graph):
         (normalisation(tail=["relu_fwd"], relu_lower_clip_slope=0.1), "a fused ReLU must not"),
         (normalisation(tail=["add", "relu_fwd"]), "not batchnorm_inference_variance_ext + add + relu_fwd"),
         (normalisation(tail=["relu_fwd"] * 3), "not a graph of 4 nodes"),
+        (activation(mode="sqrt"), "not sqrt"),
         (convolution(pre_padding=1), "unequal padding: (1, 1) before and (0, 0) after"),
         (convolution(conv_mode="CONVOLUTION"), "flips its filter"),
         (convolution(dtype="double"), "not float64"),
@@ -94,8 +95,7 @@ def test_miopen_gives_the_plugins_reason_and_numba_says_yes(device, graph, reaso
     ("graph", "plugins", "ours", "error"),
     [
         (activation(virtual=True), "must be non-virtual", "which no node reads", ValueError),
-        (activation(dtype="int32"), "not int32", "uid 1 has dtype int32", NotSupportedError),
-        (activation(mode="sqrt"), "not sqrt", "only the activations and add", NotSupportedError),
+        (activation(dtype="int32"), "not int32", "has dtype int32", NotSupportedError),
         (Graph(), "no nodes", "no nodes", ValueError),
     ],
 )

@@ -57,3 +57,7 @@ class StandIn:
     def waits(self):
         """How often the host has waited for the device."""
         return ctypes.c_int.in_dll(self._library, "stand_in_waits").value
+
+    def capture(self, number):
+        """Puts every stream into a capture, in which memory can be had only in the relaxed mode. 0 ends it."""
+        ctypes.c_int.in_dll(self._library, "stand_in_capture").value = number

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 VARIABLE = "PYHIPDNN_TEST_ROCM"
-PARTS = {"cupy": "the cupy-rocm wheel", "compiler": "numba-hip and ROCm's compiler", "miopen": "Debian's MIOpen"}
+PARTS = {"cupy": "the cupy-rocm wheel", "compiler": "numba-hip and ROCm's compiler", "miopen": "Debian's ROCm libraries"}
 HERE = Path(__file__).parent
 
 
@@ -36,12 +36,13 @@ class Tools:
         """For a compiler that is to find miopen/miopen.h."""
         return ["-D__HIP_PLATFORM_AMD__", "-idirafter", str(self.require("miopen") / "debian/usr/include")]
 
-    def run_with_miopen(self, *arguments, check=True, **variables):
-        """This Python, under the C library that the real libMIOpen.so.1 needs, over the HIP stand-in."""
+    def run_with(self, library, *arguments, **variables):
+        """This Python, under the C library that the real "miopen" or "rocblas" needs, over the HIP stand-in."""
         folder = self.require("miopen")
         libraries = folder / "debian/usr/lib/x86_64-linux-gnu"
-        loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", f"{folder / 'stand_ins/miopen'}:{libraries}"]
-        return _run([*loader, "--argv0", sys.executable, sys.executable, *arguments], check, variables)
+        path = f"{folder}/stand_ins/{library}:{folder}/debian/{library}:{libraries}"
+        loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", path]
+        return _run([*loader, "--argv0", sys.executable, sys.executable, *arguments], True, variables)
 
     def run_with_numba_hip(self, *arguments, check=True, **variables):
         """The Python that has numba-hip, and with it the oldest Numba that we support."""

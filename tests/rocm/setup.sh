@@ -1,13 +1,13 @@
 #!/bin/bash
 # usage: setup.sh DIR
 # Installs AMD's real tools in DIR, for the tests in this folder; run those with PYHIPDNN_TEST_ROCM=DIR.
-# Needs x86-64 Debian with gcc, binutils, python3 and micromamba, and 2 GB. Nothing outside DIR is installed.
+# Needs x86-64 Debian with gcc, binutils, python3 and micromamba, and 3 GB. Nothing outside DIR is installed.
 #
 #   venv/       what an AMD owner installs: this project with its rocm extra, and nothing patched
 #   numba_hip/  this project with its numba-hip extra, bridged to the ROCm below
 #   rocm/       conda-forge's ROCm compiler, with its linker and its code object manager
-#   debian/     MIOpen and its header from Debian sid, with the C library that they were built for
-#   stand_ins/  a HIP runtime on host memory, for CuPy and for MIOpen
+#   debian/     MIOpen and rocBLAS with their headers from Debian sid, and the C library that they were built for
+#   stand_ins/  a HIP runtime on host memory, for CuPy, for MIOpen and for rocBLAS
 #
 # A second run repeats only what has changed. Exit status: 0 if all is there; 69 if a package could not be had,
 # after setting up whatever does not need it; anything else is a fault of this script.
@@ -85,7 +85,14 @@ install_miopen() {
         awk '$1 == "Depends:" && $2 ~ /^lib/ && $2 !~ /amd|hip|roc/ {print $2}')
     cd "$state/debs"
     obtain "Debian sid's MIOpen" apt-get "${private[@]}" download libmiopen1 libmiopen-dev libamdhip64-dev "${needed[@]}"
+    obtain "Debian sid's rocBLAS" apt-get "${private[@]}" download librocblas-dev
     for package in *.deb; do dpkg-deb --extract "$package" "$dir/debian"; done
+    # The library comes first in its archive. The gigabytes of kernels after it could not run here.
+    obtain "Debian sid's rocBLAS" apt-get "${private[@]}" download \
+        "$(dpkg-deb --field librocblas-dev_*.deb Depends | grep -oE 'librocblas[0-9]+' | sed -n 1p)"
+    mkdir "$dir/debian/rocblas"
+    tar --extract --directory "$dir/debian/rocblas" --transform 's,.*/,,;s,\.[0-9]*$,,' --wildcards --occurrence \
+        '*/librocblas.so.*.*' < <(dpkg-deb --fsys-tarfile librocblas[0-9]*.deb 2>/dev/null)
     cd "$dir"
     rm -rf "$state"
 }
@@ -105,6 +112,7 @@ miopen() {
     once install_miopen
     "$here/stand_ins/build.sh" "$dir/stand_ins/miopen" "$dir/debian/usr/include" \
         "$dir/debian/usr/lib/x86_64-linux-gnu/libMIOpen.so.1"
+    "$here/stand_ins/build.sh" "$dir/stand_ins/rocblas" "$dir/debian/usr/include" "$dir"/debian/rocblas/*
 }
 
 status=0

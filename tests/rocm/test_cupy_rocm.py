@@ -68,6 +68,10 @@ def test_work_goes_to_the_arrays_device(call):
     assert call("on_another_device", STAND_IN_DEVICES=2) == [1, 1, 0]
 
 
+def test_captured_calls_share_a_temporary_that_nobody_else_gets(call):
+    assert call("in_a_capture") == [1, False]
+
+
 def test_threads_do_not_share_arguments(call):
     launched, expected = call("from_two_threads")
     assert launched == expected

@@ -105,6 +105,8 @@ def test_the_newer_batch_norm_calls_need_no_temporary(install, spread):
         ("activation x=f32:8 activation=softplus,beta:2", "beta=2"),
         ("activation x=f32:8 activation=clamp,upper:6,negative_slope:0.1", "negative_slope"),
         ("activation_backward dy=f32:8 x=f32:8 activation=rectified_power", "leaves dy out"),
+        ("softmax x=f16:2x8", "sums in float32"),
+        ("layer_norm x=f32:2x8", "no layer_norm"),
         ("max_pool x=bf16:2x3x8 window=2", "bfloat16 pooling"),
         ("max_pool x=f32:2x3x8 window=2 dilation=2", "dilation"),
         ("max_pool x=f32:2x3x9 window=2 ceil_mode=true", "beyond the padding"),

@@ -1,4 +1,4 @@
-"""The order in which MIOpen is looked for. These tests need no ROCm."""
+"""The order in which MIOpen and rocBLAS are looked for. These tests need no ROCm."""
 
 import mmap
 import sys

@@ -24,7 +24,7 @@ def with_gradients(problem):
 
 
 def ask(rocm, home, *arguments, **variables):
-    finished = rocm.run_with_miopen(CHILD, *map(str, arguments), HOME=home, TMPDIR=home, **variables)
+    finished = rocm.run_with("miopen", CHILD, *map(str, arguments), HOME=home, TMPDIR=home, **variables)
     return json.loads(finished.stdout), finished.stderr
 
 

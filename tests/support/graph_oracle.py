@@ -2,6 +2,7 @@
 
 import json
 
+import hipdnn_nodes
 import ml_dtypes
 import numpy as np
 
@@ -9,7 +10,7 @@ from pyhipdnn import Activation, reference
 from pyhipdnn._core.tensor import Tensor
 
 DTYPES = {"float": np.float32, "half": np.float16, "bfloat16": ml_dtypes.bfloat16, "double": np.float64}
-TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
+TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2, "int32": 0, "boolean": 0}
 
 
 def _activation(inputs):
@@ -27,9 +28,13 @@ def _activation(inputs):
     }.get(family, family)
 
 
-def _pointwise(inputs, dims, in_0, in_1=None):
-    if inputs["operation"] == "add":
-        return np.broadcast_to(in_0 + in_1, dims)
+def _pointwise(inputs, dims, in_0, in_1=None, in_2=None):
+    if inputs["operation"] == "gen_index":
+        return np.indices(dims, float)[inputs["axis_tensor_uid"]]
+    if calculate := hipdnn_nodes.ARITHMETIC.get(inputs["operation"]):
+        return np.broadcast_to(calculate(*(each for each in (in_0, in_1, in_2) if each is not None)), dims).astype(
+            float
+        )
     if in_1 is not None:
         dy, x = np.broadcast_to(in_0, dims), np.broadcast_to(in_1, dims)
         return reference.activate_backward(dy, x, _activation(inputs))
@@ -59,6 +64,14 @@ def _batch_norm(x, mean, scale, bias, inv_variance=None, variance=None, epsilon=
     return reference.batch_norm(x, mean, variance, scale, bias, eps=eps, inv_std=inv_variance)
 
 
+def _uids(node, side):
+    flat = {"inputs": ("in", "x", "dy"), "outputs": ("out", "y", "dx")}[side]
+    flat += ("index",) * ((side == "inputs") == ("dy_tensor_uid" in node))
+    keys = node.get(side) or {f"{role}_tensor_uid": node.get(f"{role}_tensor_uid") for role in flat}
+    uids = {key.removesuffix("_tensor_uid"): uid for key, uid in keys.items() if key.endswith("_uid")}
+    return {role: uid for role, uid in uids.items() if uid is not None and role not in ("axis", "peer_stats")}
+
+
 def evaluate(text, arrays):
     """Every tensor in float64, by uid, from the inputs in `arrays`."""
     graph = json.loads(text)
@@ -66,10 +79,13 @@ def evaluate(text, arrays):
     values = {uid: np.full(t["dims"], t["value"], DTYPES[t["data_type"]]) for uid, t in tensors.items() if "value" in t}
     values = {uid: array.astype(np.float64) for uid, array in (values | arrays).items()}
     for node in graph["nodes"]:
-        uids = {key.removesuffix("_tensor_uid"): uid for key, uid in node["inputs"].items() if key.endswith("_uid")}
-        operands = {role: values[uid] for role, uid in uids.items() if uid is not None}
-        (uid,) = node["outputs"].values()
-        if node["type"] == "PointwiseAttributes":
+        keys = node | node.get("attributes", {})
+        inputs, outputs = _uids(node, "inputs"), _uids(node, "outputs")
+        operands, uid = {role: values[uid] for role, uid in inputs.items()}, next(iter(outputs.values()))
+        if define := hipdnn_nodes.BY_TYPE.get(node["type"].removesuffix("Attributes")):
+            results = define(keys, tuple(tensors[uid]["dims"]), **operands)
+            values |= {uid: results[role].reshape(tensors[uid]["dims"]) for role, uid in outputs.items()}
+        elif node["type"] == "PointwiseAttributes":
             values[uid] = _pointwise(node["inputs"], tensors[uid]["dims"], **operands)
         elif node["type"].startswith("Convolution"):
             values[uid] = _convolution(node["parameters"], tensors[uid]["dims"], **operands)
@@ -82,36 +98,47 @@ def evaluate(text, arrays):
     return values
 
 
+def _dtype(tensor):
+    return tensor.data_type.replace("boolean", "bool")
+
+
 def random_inputs(graph, seed=0):
-    """Host arrays by uid. Variances and epsilons are positive."""
+    """Host arrays by uid. Variances and epsilons are positive, and integers could be positions in a small plane."""
     generator, arrays = np.random.default_rng(seed), {}
     for tensor in graph.inputs:
         values = generator.standard_normal(tensor.dims, np.float32)
-        is_positive = tensor.name.endswith(("variance", "epsilon"))
-        arrays[tensor.uid] = (abs(values) + 0.5 if is_positive else values).astype(tensor.data_type)
+        if tensor.name.endswith(("variance", "epsilon")):
+            values = abs(values) + 0.5
+        elif tensor.data_type in ("int32", "boolean"):
+            values = generator.integers(-1, 30 if tensor.data_type == "int32" else 1, tensor.dims)
+        arrays[tensor.uid] = values.astype(_dtype(tensor))
     return arrays
 
 
 def place(device, tensor, values):
-    itemsize = np.dtype(tensor.data_type).itemsize
-    return device.place(Tensor(tensor.data_type, tensor.dims, tuple(s * itemsize for s in tensor.strides)), values)
+    itemsize = np.dtype(_dtype(tensor)).itemsize
+    return device.place(Tensor(_dtype(tensor), tensor.dims, tuple(s * itemsize for s in tensor.strides)), values)
 
 
 def variant_pack(graph, device, inputs):
-    """The inputs in their declared layouts, and outputs full of NaN."""
-    return {t.uid: place(device, t, inputs.get(t.uid, np.nan)) for t in (*graph.inputs, *graph.outputs)}
+    """The inputs in their declared layouts, and outputs full of NaN or 77."""
+    tensors = (*graph.inputs, *graph.outputs)
+    return {t.uid: place(device, t, inputs.get(t.uid, np.nan if "float" in t.data_type else 77)) for t in tensors}
 
 
 def assert_close(got, expected, tolerance):
     """Within `tolerance` of the largest element: a graph's errors pass through several operators."""
     assert got.shape == expected.shape
+    is_extreme = np.abs(expected) >= np.finfo(np.float32).max
+    assert np.array_equal(got[is_extreme], expected[is_extreme])
+    got, expected = got[~is_extreme], expected[~is_extreme]
     error, scale = np.abs(got.astype(np.float64) - expected).max(initial=0), np.abs(expected).max(initial=0)
     assert error <= tolerance * scale < np.inf  # a NaN fails
 
 
-def check(graph, device, *, text=None, tolerance=None, **options):
+def check(graph, device, *, text=None, tolerance=None, given=None, **options):
     """Builds and executes the graph on random inputs, compares every output with `evaluate`, and returns the plan."""
-    plan, inputs = graph.build(device.kind, **options), random_inputs(graph)
+    plan, inputs = graph.build(device.kind, **options), random_inputs(graph) | (given or {})
     pack = variant_pack(graph, device, inputs)
     guarded = device.upload(np.full(plan.workspace_size + 256, 0xFF, np.uint8))  # NaN in every float dtype
     plan.execute(pack, guarded[: plan.workspace_size])

@@ -32,8 +32,10 @@ struct ihipModule_t {
 int (*stand_in_launch)(const char *image, size_t size, const unsigned dimensions[7], int device, hipStream_t stream,
                        void **arguments);
 int stand_in_waits; /* how often the host has waited for the device */
+int stand_in_capture; /* the number of the capture that every stream is in, or 0 */
 
 static _Thread_local int current;
+static _Thread_local hipStreamCaptureMode capture_mode;
 static _Atomic uintptr_t handles = 4096;
 
 static const struct model *model(void) {
@@ -114,6 +116,7 @@ hipError_t hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int
 /* Memory */
 
 static hipError_t allocate(void **pointer, size_t size) {
+    if (stand_in_capture && capture_mode != hipStreamCaptureModeRelaxed) return hipErrorStreamCaptureUnsupported;
     return posix_memalign(pointer, 4096, size) ? hipErrorOutOfMemory : hipSuccess;
 }
 
@@ -139,7 +142,11 @@ SUCCEED(hipStreamCreateWithPriority, (hipStream_t *stream, unsigned flags, int p
 SUCCEED(hipStreamDestroy, (hipStream_t stream))
 SUCCEED(hipStreamSynchronize, (hipStream_t stream), stand_in_waits++)
 SUCCEED(hipStreamWaitEvent, (hipStream_t stream, hipEvent_t event, unsigned flags))
-SUCCEED(hipStreamIsCapturing, (hipStream_t s, hipStreamCaptureStatus *status), *status = hipStreamCaptureStatusNone)
+SUCCEED(hipStreamIsCapturing, (hipStream_t s, hipStreamCaptureStatus *status), *status = stand_in_capture != 0)
+SUCCEED(hipStreamGetCaptureInfo_v2, (hipStream_t s, hipStreamCaptureStatus *status, unsigned long long *number,
+        hipGraph_t *graph, const hipGraphNode_t **nodes, size_t *count), *status = 1, *number = stand_in_capture)
+SUCCEED(hipThreadExchangeStreamCaptureMode, (hipStreamCaptureMode *mode), hipStreamCaptureMode old = capture_mode;
+        capture_mode = *mode, *mode = old)
 SUCCEED(hipEventCreate, (hipEvent_t *event), NEW_HANDLE(event))
 SUCCEED(hipEventCreateWithFlags, (hipEvent_t *event, unsigned flags), NEW_HANDLE(event))
 SUCCEED(hipEventDestroy, (hipEvent_t event))
@@ -188,6 +195,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
 
 #define IGNORE(name) \
     int name() { return 0; }
+IGNORE(__hipRegisterVar)
 IGNORE(__hipRegisterFatBinary)
 IGNORE(__hipRegisterFunction)
 IGNORE(__hipUnregisterFatBinary)

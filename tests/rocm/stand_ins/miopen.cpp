@@ -308,6 +308,23 @@ miopenStatus_t batch_norm(miopenHandle_t handle, miopenBatchNormMode_t mode, voi
     });
     DONE;
 }
+
+// Calls `visit` with each line along the channels.
+template <class Visit> void each_line(const Tensor &t, Visit visit) {
+    t.each([&](Index i) {
+        if (i[1]) return;
+        std::vector<Index> line;
+        for (; i[1] < t.shape[1]; i[1]++) line.push_back(i);
+        visit(line);
+    });
+}
+
+bool normalises(const Tensor &x, const Tensor &each) {
+#ifndef NEWER
+    if (x.last) return false;
+#endif
+    return x.packed && x.shape.size() == 4 && each.type == miopenFloat && each.shape == Shape({1, x.shape[1], 1, 1});
+}
 }  // namespace
 
 using TD = miopenTensorDescriptor_t;
@@ -552,6 +569,75 @@ miopenStatus_t miopenPoolingBackward(H handle, PD d, const void *alpha, TD ty, c
     return batch_norm(handle, mode, alpha, beta, get(tx), x, get(ty), y, {__VA_ARGS__}, {scale, bias, mean, spread}, eps, fused)
 
 miopenStatus_t miopenBatchNormalizationForwardInference(HEAD, TD d, PARAMETERS, double eps) { BATCH_NORM(&eps, nullptr, d); }
+
+miopenStatus_t miopenBatchNormalizationForwardTraining(HEAD, TD d, void *scale, void *bias, double factor, void *running_mean,
+                                                       void *running_var, double eps, void *means, void *inverses) {
+    RUN_ON(handle);
+    Tensor &t = get(tx), &v = get(d);
+    REQUIRE(mode == miopenBNSpatial && plain(alpha, beta) && normalises(t, v) && t.same(get(ty)) && scale && bias && means && inverses);
+    std::vector<double> sums(v.size()), squares(v.size());
+    double count = t.size() / v.size();
+    t.each([&](const Index &i) { sums[i[1]] += t.get(x, i), squares[i[1]] += double(t.get(x, i)) * t.get(x, i); });
+    v.each([&](const Index &c) {
+        float mean = sums[c[1]] / count, variance = std::max(float(squares[c[1]] / count) - mean * mean, 0.f);
+        v.set(means, c, mean), v.set(inverses, c, 1 / std::sqrt(variance + eps));
+        if (!running_mean) return;
+        v.set(running_mean, c, (1 - factor) * v.get(running_mean, c) + factor * mean);
+        v.set(running_var, c, (1 - factor) * v.get(running_var, c) + factor * variance * count / (count - 1));
+    });
+    t.each([&](const Index &i) { t.set(y, i, v.get(scale, i) * (t.get(x, i) - v.get(means, i)) * v.get(inverses, i) + v.get(bias, i)); });
+    DONE;
+}
+
+miopenStatus_t miopenBatchNormalizationBackward(H handle, miopenBatchNormMode_t mode, const void *alpha, const void *beta,
+                                                const void *alpha2, const void *beta2, TD tx, const void *x, TD tdy, const void *dy,
+                                                TD tdx, void *dx, TD d, const void *scale, void *dscale, void *dbias, double,
+                                                const void *means, const void *inverses) {
+    RUN_ON(handle);
+    Tensor &t = get(tx), &v = get(d);
+    REQUIRE(mode == miopenBNSpatial && plain(alpha, beta) && plain(alpha2, beta2) && normalises(t, v) && t.same(get(tdy)) && t.same(get(tdx)));
+    REQUIRE(scale && dscale && dbias && means && inverses);
+    std::vector<double> sums(v.size()), products(v.size());
+    double count = t.size() / v.size();
+    auto h = [&](const Index &i) { return (t.get(x, i) - v.get(means, i)) * v.get(inverses, i); };
+    t.each([&](const Index &i) { sums[i[1]] += t.get(dy, i), products[i[1]] += t.get(dy, i) * h(i); });
+    v.each([&](const Index &c) { v.set(dbias, c, sums[c[1]]), v.set(dscale, c, products[c[1]]); });
+    t.each([&](const Index &i) {
+        t.set(dx, i, v.get(scale, i) * v.get(inverses, i) * (t.get(dy, i) - (sums[i[1]] + h(i) * products[i[1]]) / count));
+    });
+    DONE;
+}
+
+miopenStatus_t miopenSoftmaxForward_V2(H handle, const void *alpha, TD tx, const void *x, const void *beta, TD ty, void *y,
+                                       miopenSoftmaxAlgorithm_t algorithm, miopenSoftmaxMode_t mode) {
+    RUN_ON(handle);
+    Tensor &t = get(tx);
+    REQUIRE(plain(alpha, beta) && t.is_nchw() && t.same(get(ty)) && algorithm != MIOPEN_SOFTMAX_FAST && mode == MIOPEN_SOFTMAX_MODE_CHANNEL);
+    each_line(t, [&](const std::vector<Index> &line) {
+        double highest = -INFINITY, sum = 0;
+        for (auto &i : line) highest = std::fmax(highest, t.get(x, i));
+        for (auto &i : line) sum += std::exp(t.get(x, i) - highest);
+        for (auto &i : line) {
+            double logarithm = t.get(x, i) - highest - std::log(sum);
+            t.set(y, i, algorithm == MIOPEN_SOFTMAX_LOG ? logarithm : std::exp(logarithm));
+        }
+    });
+    DONE;
+}
+
+miopenStatus_t miopenSoftmaxBackward_V2(H handle, const void *alpha, TD ty, const void *y, TD tdy, const void *dy, const void *beta,
+                                        TD tdx, void *dx, miopenSoftmaxAlgorithm_t algorithm, miopenSoftmaxMode_t mode) {
+    RUN_ON(handle);
+    Tensor &t = get(ty);
+    REQUIRE(plain(alpha, beta) && t.is_nchw() && t.same(get(tdy)) && t.same(get(tdx)) && mode == MIOPEN_SOFTMAX_MODE_CHANNEL);
+    bool is_log = algorithm == MIOPEN_SOFTMAX_LOG;
+    each_line(t, [&](const std::vector<Index> &line) {
+        double sum = 0;
+        for (auto &i : line) sum += is_log ? t.get(dy, i) : double(t.get(dy, i)) * t.get(y, i);
+        for (auto &i : line) t.set(dx, i, is_log ? t.get(dy, i) - sum * std::exp(t.get(y, i)) : t.get(y, i) * (t.get(dy, i) - sum));
+    });
+    DONE;
+}
 
 #ifdef NEWER
 miopenStatus_t miopenBatchNormForwardInferenceActivation(HEAD, VECTORS, PARAMETERS, double eps, AD f) { BATCH_NORM(&eps, f, d0, d1, d2, d3); }
