@@ -14,6 +14,7 @@ from .lang.vectors import Vector
 LARGEST_ANGLE = 2.0**45
 """Beyond this, three terms of pi / 2 no longer give an angle's digits, and the result is NaN."""
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+_LOG_2, _ROOT_2 = math.log(2), math.sqrt(2)  # within a kernel these would be calls
 _ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(13)]
 
 
@@ -45,7 +46,7 @@ reciprocal = elementwise(lambda a: a.like(1.0) / a)
 
 @inlined
 def log(x: Pack) -> Pack:
-    finite = where(x < 2.0**-100, exact_log(x * 2.0**64) - 64 * math.log(2), exact_log(x))
+    finite = where(x < 2.0**-100, exact_log(x * 2.0**64) - 64 * _LOG_2, exact_log(x))
     return where((x > 0.0) & (x < math.inf), finite, where(x == 0.0, -math.inf, where(x > 0.0, x, math.nan)))
 
 
@@ -56,7 +57,7 @@ def _erf_near_zero(x: Vector) -> Vector:
 
 @inlined
 def erf(x: Pack) -> Pack:
-    far = 1.0 - 2.0 * normal_tail(minimum(abs(x), 6.0) * math.sqrt(2))
+    far = 1.0 - 2.0 * normal_tail(minimum(abs(x), 6.0) * _ROOT_2)
     return where(abs(x) < 0.5, _erf_near_zero(x), where(x < 0.0, -far, far))
 
 

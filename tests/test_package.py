@@ -25,7 +25,7 @@ FUNCTIONS = (
     "avg_pool avg_pool_backward adaptive_avg_pool adaptive_avg_pool_backward "
     "batch_norm_training batch_norm_backward group_norm group_norm_backward instance_norm instance_norm_backward "
     "layer_norm layer_norm_backward rms_norm rms_norm_backward prelu prelu_backward resize resize_backward "
-    "softmax softmax_backward log_softmax log_softmax_backward"
+    "softmax softmax_backward log_softmax log_softmax_backward linear linear_backward"
 )
 PUBLIC = {
     "pyhipdnn": f"{FUNCTIONS} Activation NotSupportedError Problem benchmarking explain plan reference tune verify",

@@ -19,7 +19,7 @@ Formula = Any
 """A view, a number, or a tuple of an operation of `Pointwise` and the formulas of its arguments."""
 
 
-class Epilogue(NamedTuple):
+class FusedTail(NamedTuple):
     """What the nodes that are fused with the first one add to its result."""
 
     bias: View | None = None
@@ -40,7 +40,7 @@ def table(dtype: str, length: int, values: Callable[[], ArrayLike], axis: int, r
 class Emitter:
     """For one fusion. Exactly one of its steps is the nodes' own work; each other one states its `purpose`."""
 
-    def __init__(self, nodes: tuple[Node, ...], epilogue: Epilogue, *, wants_float64: bool) -> None:
+    def __init__(self, nodes: tuple[Node, ...], epilogue: FusedTail, *, wants_float64: bool) -> None:
         self._nodes, self.epilogue, self._wants_float64 = nodes, epilogue, wants_float64
         self._steps: list[Step] = []
         self._late_copies: list[tuple[View, View]] = []

@@ -4,7 +4,7 @@ from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn.graph._description import Description
-from pyhipdnn.graph._emitter import Emitter, Epilogue
+from pyhipdnn.graph._emitter import Emitter, FusedTail
 from pyhipdnn.graph._fusion import fuse
 from pyhipdnn.graph._hipdnn_json import read_json
 from pyhipdnn.graph._operations import OPERATIONS
@@ -29,7 +29,7 @@ def lower(graph: Description) -> list[Step]:
         operands = fusion.inputs | {role: graph.tensors[uid] for role, uid in outputs.items()}
         bias, residual = (view(summand) if summand else None for summand in (fusion.bias, fusion.residual))
         wants_float64 = any("float64" in (n.compute_data_type, graph.tensors[n.output].data_type) for n in nodes)
-        plan = Emitter(nodes, Epilogue(bias, residual, fusion.activation), wants_float64=wants_float64)
+        plan = Emitter(nodes, FusedTail(bias, residual, fusion.activation), wants_float64=wants_float64)
         OPERATIONS[head.operation].lower(plan, head, {role: view(tensor) for role, tensor in operands.items()})
         steps += plan.finish()
     return steps

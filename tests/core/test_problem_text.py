@@ -203,10 +203,19 @@ def problems(draw, kind):
     return problem if out.may_repeat_elements else problem.replace(out=out)
 
 
+@st.composite
+def sampled_problems(draw, kind):
+    """For an operator whose shapes are not those of images: a line of the sample, with its inputs in other memory."""
+    problem = Problem.parse(draw(st.sampled_from([line for line in SAMPLE if line.split()[1] == kind.operator])))
+    given = {name: tensor for name in kind.INPUTS if (tensor := getattr(problem, name))}
+    return problem.replace(**{name: draw(tensors(tensor.dtype, tensor.shape)) for name, tensor in given.items()})
+
+
 @pytest.mark.parametrize("kind", OPERATORS.values(), ids=OPERATORS)
 @given(data=st.data())
 def test_every_problem_round_trips_in_words_that_a_shell_leaves_alone(kind, data):
-    problem = data.draw(problems(kind))
+    has_images = not kind.operator.startswith(("linear", "matmul", "reduce", "pointwise", "axis_norm"))
+    problem = data.draw((problems if has_images else sampled_problems)(kind))
     again = Problem.parse(str(problem))
     assert (again, hash(again), str(again)) == (problem, hash(problem), str(problem))
     assert re.fullmatch(r"[\w =:,.@+-]+", str(problem))

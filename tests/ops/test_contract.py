@@ -198,6 +198,19 @@ def test_a_plan_runs_on_the_current_stream_and_can_be_captured(gpu, example):
         example.check(gpu, arrays, results)
 
 
+def test_a_warm_call_without_out_can_be_captured(gpu, example):
+    import cupy
+
+    arrays = example.on(gpu)
+    gpu.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        example.call(example.on(gpu))
+        stream.begin_capture()
+        results = example.call(arrays)
+        stream.end_capture().launch(stream)
+        example.check(gpu, arrays, results)
+
+
 @pytest.mark.parametrize("arch", ["cpu", "gfx942", "sm_90"])
 def test_another_batch_needs_no_other_kernel(arch, operator):
     def kernels(batch):

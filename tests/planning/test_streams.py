@@ -128,18 +128,29 @@ def test_warm_call_without_a_temporary_is_captured(gpu, name):
         call.check(results[0])
 
 
-def test_capture_of_a_temporary_is_refused_and_spoils_nothing(gpu):
+@pytest.mark.parametrize("begun_by", ["cupy", "torch"])
+def test_a_captured_temporary_and_a_dropped_result_go_to_nobody_else(gpu, cupy, begun_by):
+    def work():
+        pyhipdnn.local_response_norm(pyhipdnn.identity(x), 5, alpha=2, out=call.out)
+        pyhipdnn.local_response_norm(y, 5, alpha=2, out=y)  # in place, it needs a temporary
+
     with own_stream(gpu) as stream:
         call = Call("lrn", gpu)
         x, y = call.arrays[0], call.arrays[0].copy()
-        pyhipdnn.local_response_norm(y, 5, alpha=2, out=y)
-        call(out=call.out).fill(0)
-
-        def work():
-            with pytest.raises(RuntimeError, match=r"temporary.*workspace"):
-                pyhipdnn.local_response_norm(x, 5, alpha=2, out=x)
-            call(out=call.out)
-
-        capture(stream, work).launch(stream)
+        work()
+        y[...], call.out[...] = x, 0
+        cupy.get_default_memory_pool().free_all_blocks()
+        if begun_by == "cupy":
+            replay = functools.partial(capture(stream, work).launch, stream)
+        else:
+            torch = pytest.importorskip("torch")
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=torch.cuda.ExternalStream(stream.ptr)):
+                work()
+            replay = graph.replay
+        others = [cupy.full_like(x, 7) for _ in range(8)]
+        cupy.cuda.Device().synchronize()
+        replay()
+        cupy.cuda.Device().synchronize()
         call.check(call.out)
-        np.testing.assert_array_equal(x.get(), call.host[0])
+        call.check(y)
+        assert all((other.get() == 7).all() for other in others)

@@ -9,7 +9,11 @@ from pathlib import Path
 import pytest
 
 VARIABLE = "PYHIPDNN_TEST_ROCM"
-PARTS = {"cupy": "the cupy-rocm wheel", "compiler": "numba-hip and ROCm's compiler", "miopen": "Debian's ROCm libraries"}
+PARTS = {
+    "cupy": "the cupy-rocm wheel",
+    "compiler": "numba-hip and ROCm's compiler",
+    "miopen": "Debian's ROCm libraries",
+}
 HERE = Path(__file__).parent
 
 

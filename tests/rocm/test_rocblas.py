@@ -33,7 +33,9 @@ def test_the_real_library_accepts_the_calls_and_reads_them_as_meant(rocm):
         "f64:1x5x7:0,80,8 f64:1x7x3 f64:1x5x3": "--b_type f64_r --ldb 10 --stride_b 0 --beta 0",
     }
     finished = rocm.run_with("rocblas", HERE / "children/rocblas_calls.py", *calls, ROCBLAS_LAYER=2)
-    assert [ending.rpartition(" ")[2] for ending in json.loads(finished.stdout)] == ["rocblas_status_invalid_pointer"] * 3
+    assert [ending.rpartition(" ")[2] for ending in json.loads(finished.stdout)] == [
+        "rocblas_status_invalid_pointer"
+    ] * 3
     logged = [line for line in finished.stderr.splitlines() if "rocblas-bench" in line]
     for line, expected in zip(logged, calls.values(), strict=True):
         assert expected in line

@@ -177,7 +177,7 @@ def test_an_unknown_flag_warns():
     ("command", "operation"),
     [
         ("rnn -n 4,4", "MIOpenDriver rnn"),
-        ("CBAInferfp16 -F 4 -n 1", "MIOpenDriver CBAInferfp16"),
+        ("CBAInferfp16 -F 0 -n 1", "per-activation batch norm in a fusion"),
         ("convint8 -n 1", "MIOpenDriver convint8"),
         ("conv -Z 1 -L 4", "a vectorised layout"),
         ("conv --in_layout NCHWc4", "a vectorised layout"),
@@ -271,3 +271,7 @@ def test_every_line_of_a_real_list_against_a_plain_reading(name):
         expected.append(Problem.parse(f"{text} stride={stride[0]},{stride[1]} padding={pad[0]},{pad[1]} groups={g}"))
     assert len(expected) >= 5
     assert read_problems(real_list(name)) == list(dict.fromkeys(expected))
+
+
+def test_a_fusion_of_convolution_bias_and_activation_is_one_problem():
+    assert read("CBAInfer -F 4 -n 100") == [Problem.parse(f"{FORWARD} bias=f32:32 activation=relu")]

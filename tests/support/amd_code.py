@@ -8,7 +8,7 @@ import msgspec
 from pyhipdnn._core.tensor import ITEMSIZES
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK
-from pyhipdnn.kernels.lang.tiles import Group, Tile
+from pyhipdnn.kernels.lang.tiles import Course, Group, Tile
 
 _NOTE_HEADER = struct.pack("<I", 32) + b"AMDGPU\0\0"  # the type NT_AMDGPU_METADATA, and the owner
 _MEMORY_FORMAT = 0b110111
@@ -72,14 +72,19 @@ def scratch_bytes(code):
     return described[".private_segment_fixed_size"]
 
 
+def tiles_of(launch):
+    options = (option.tile if isinstance(option, Course) else option for option in launch.options)
+    return [option for option in options if isinstance(option, Tile)]
+
+
 def check_wide_accesses(compiled, arch, dtype):
     """Every variant whose tiles allow it moves 16 bytes at a time. Returns the modules that have such a variant."""
     seen = set()
     for launch, code in compiled:
-        chunks = [option.chunk for option in launch.options if isinstance(option, Tile)]
+        chunks = [tile.chunk for tile in tiles_of(launch)]
         if chunks and min(chunks) * ITEMSIZES[dtype] >= 16:
             narrows = ITEMSIZES[launch.pointers[-1].dtype] < ITEMSIZES[dtype]  # as a conversion to 16 bits does
-            reduces = any(isinstance(option, Group) for option in launch.options)  # it stores little
+            reduces = any(isinstance(option, Group | Course) for option in launch.options)  # it stores little
             spreads = launch.factory.endswith("whole_planes_backward")  # it loads little
             wanted = {"load"} if narrows or reduces else {"store"} if spreads else {"load", "store"}
             assert wanted <= wide_accesses(code.binary, arch).keys(), launch.kernel

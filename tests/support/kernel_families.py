@@ -3,6 +3,8 @@
 import ast
 from pathlib import Path
 
+from amd_code import tiles_of
+
 import pyhipdnn.kernels
 from pyhipdnn import Problem
 from pyhipdnn._core.activations import ACTIVATIONS
@@ -11,10 +13,9 @@ from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compiler_pool import CompilerPool
 from pyhipdnn._devices.kernel_cache import Entry
 from pyhipdnn._engines.handwritten import Handwritten
-from pyhipdnn.kernels.lang.tiles import Tile
 
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
-MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax")
+MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax", "matmul", "reduce", "pointwise")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -56,11 +57,17 @@ adaptive_avg_pool x=T:1x16x20x20:last size=1
 adaptive_avg_pool_backward dy=T:2x16x1x1 x_shape=2,16,3,3 out=T:2x16x3x3:last
 batchnorm_training x=T:1x2x96x96 weight=S:2 running_mean=S:2 running_var=S:2 activation=relu
 layer_norm_backward dy=T:70x64 x=T:70x64 weight=T:64
+batchnorm_backward dy=T:1x2x64 x=T:1x2x64 mean=S:2 inv_std=S:2
 softmax x=T:1x40000
 log_softmax_backward dy=T:3x64 y=T:3x64
 prelu x=T:1x2x64 weight=T:2
 prelu_backward dy=T:1x2x64 x=T:1x2x64 weight=T:2
 resize x=T:1x8x3x4:last size=5,9
+resize x=T:1x8x4x4:last size=8
+layer_norm_backward dy=T:2x40000 x=T:2x40000 weight=T:40000
+matmul a=T:5x7 b=T:7x3
+reduce x=T:3x64 axis=1 mode=max
+pointwise a=T:64 b=T:64 steps=div:a:b,erf:t0,log:t1,tan:t2,floor:t3,exp:t4,rsqrt:t5
 """
 # The largest windows need the most registers.
 _LARGEST = """
@@ -121,7 +128,7 @@ def one_of_each(arch, dtype):
     """For each kernel in the source, the variant with the widest accesses."""
 
     def width(launch):
-        return min((option.chunk for option in launch.options if isinstance(option, Tile)), default=0)
+        return min((tile.chunk for tile in tiles_of(launch)), default=0)
 
     return list({launch.factory: launch for launch in sorted(launches(arch, dtype), key=width)}.values())
 
@@ -147,7 +154,7 @@ def all_factories(dtype):
 
 
 def wide_modules(dtype):
-    return set(MODULES) - {"conv", "partials", *["lrn_within"] * (dtype == "float64")}
+    return set(MODULES) - {"conv", "partials", "matmul", *["lrn_within"] * (dtype == "float64")}
 
 
 def cached(compiler, arch, wanted):

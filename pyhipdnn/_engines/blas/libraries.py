@@ -25,7 +25,7 @@ Multiply = Callable[[Any, int, int, int], None]
 """Takes a handle and the addresses of a, b and c."""
 
 
-class Matrices(NamedTuple):
+class StoredMatrices(NamedTuple):
     """A stack of matrices, each stored by columns, or transposed by rows. Distances count elements."""
 
     dtype: str
@@ -41,9 +41,9 @@ class Gemm(NamedTuple):
     rows: int
     columns: int
     terms: int
-    a: Matrices
-    b: Matrices
-    c: Matrices
+    a: StoredMatrices
+    b: StoredMatrices
+    c: StoredMatrices
     uses_tf32: bool
 
 
@@ -53,7 +53,7 @@ class BLASLibrary(Library):
     OPERATIONS: ClassVar[tuple[str, str]]
     """The constants for a matrix as it is, and transposed."""
 
-    def _described(self, matrices: Matrices) -> tuple[int, int, int]:
+    def _described(self, matrices: StoredMatrices) -> tuple[int, int, int]:
         return self.CONSTANTS[self.DTYPES[matrices.dtype]], matrices.leading, matrices.between
 
     def _head(self, gemm: Gemm) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device, Run, Stream
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.blas.libraries import LOADERS, Gemm, Matrices
+from pyhipdnn._engines.blas.libraries import LOADERS, Gemm, StoredMatrices
 from pyhipdnn._engines.chain import WORKSPACE_ALIGNMENT
 
 ENGINE = "blas"
@@ -18,7 +18,7 @@ _LEAST_WORKSPACE, _MOST_WORKSPACE = 1 << 20, 32 << 20
 """Where a result has few elements, the libraries split its sums and keep the parts there."""
 
 
-def as_matrices(stack: Tensor) -> Matrices | None:
+def as_matrices(stack: Tensor) -> StoredMatrices | None:
     """How BLAS sees a tensor of shape (count, rows, columns), if it can."""
     if not stack.is_whole or min(stack.strides) < 0:
         return None
@@ -28,7 +28,7 @@ def as_matrices(stack: Tensor) -> Matrices | None:
         (True, (columns, across), (rows, down)),
     ):
         if (inner == 1 or step == 1) and (outer == 1 or inner <= leading <= C_INT_MAX):
-            return Matrices(stack.dtype, is_transposed, max(leading, inner), between)
+            return StoredMatrices(stack.dtype, is_transposed, max(leading, inner), between)
     return None
 
 
@@ -66,7 +66,7 @@ def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool
     )
 
 
-def _stored(stack: Tensor) -> Matrices:
+def _stored(stack: Tensor) -> StoredMatrices:
     found = as_matrices(stack)
     assert found, stack
     return found

@@ -12,12 +12,12 @@ from pyhipdnn._accuracy.guarded_arrays import GuardedArray
 from pyhipdnn._accuracy.products import product_error
 from pyhipdnn._accuracy.samples import described, index_of, keep_only, subset, whole_lines
 from pyhipdnn._ops.activation.bounds import addends, after_activation
-from pyhipdnn._ops.linear.problem import Linear, LinearBackward, MatMul, Product
+from pyhipdnn._ops.linear.problem import Linear, LinearBackward, MatMul, Multiplication
 
 _SAMPLED_COLUMNS = 24
 
 
-class ProductAccuracy(Accuracy[Product]):
+class ProductAccuracy(Accuracy[Multiplication]):
     def expect(self, arrays: Arrays, allowance: Allowance) -> list[Expected]:
         problem, plain = self.problem, {"activation": None} if isinstance(self.problem, Linear) else {}
         factors = {name: arrays[name] for name in problem.INPUTS[: problem.POSITIONAL]}

@@ -8,11 +8,11 @@ from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.blas.products import ENGINE, as_matrices, product
 from pyhipdnn._ops.conv.blas.geometry import NamedAxes
 from pyhipdnn._ops.conv.blas.host import on_host
-from pyhipdnn._ops.linear.problem import Product
+from pyhipdnn._ops.linear.problem import Multiplication
 from pyhipdnn._ops.linear.steps import Multiplier, composed
 
 
-def candidates(problem: Product, device: Device) -> list[Candidate]:
+def candidates(problem: Multiplication, device: Device) -> list[Candidate]:
     def in_tiles(a: Tensor, b: Tensor, c: Tensor) -> Candidate:
         return on_host("gemm", NamedAxes.of_product(a, b, c), "forward", None, device)
 

@@ -9,14 +9,14 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import ENGINE, Work, offer
-from pyhipdnn._ops.linear.problem import Product
+from pyhipdnn._ops.linear.problem import Multiplication
 from pyhipdnn._ops.linear.steps import Multiplier, composed
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
 
 _SIDE = 4
 
 
-def specialised(problem: Product, device: Device) -> list[Candidate]:
+def specialised(problem: Multiplication, device: Device) -> list[Candidate]:
     return [composed(problem, Multiplier(ENGINE, "direct", functools.partial(_direct, device=device)), device)]
 
 

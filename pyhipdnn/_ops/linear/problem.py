@@ -17,7 +17,7 @@ class LinearGradients(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Product(Problem):
+class Multiplication(Problem):
     allow_tf32: bool = False
 
     @property
@@ -54,7 +54,7 @@ def _check_factors(x: Tensor, w: Tensor, dtype: str) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Linear(Product):
+class Linear(Multiplication):
     operator = function = "linear"
     INPUTS = ("x", "w", "bias", "residual")
     OPTIONS = ("activation", "allow_tf32")
@@ -85,7 +85,7 @@ class Linear(Product):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class LinearBackward(Product):
+class LinearBackward(Multiplication):
     operator = function = "linear_backward"
     INPUTS = ("dy", "x", "w")
     OUTPUTS = ("out", "dw", "dbias")
@@ -114,7 +114,7 @@ class LinearBackward(Product):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class MatMul(Product):
+class MatMul(Multiplication):
     """`a @ b`, for stacks of matrices with the same leading axes. `out` may have their compute dtype."""
 
     operator = "matmul"

@@ -9,7 +9,7 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.steps import best, best_epilogue, through_copies
-from pyhipdnn._ops.linear.problem import Linear, LinearBackward, MatMul, Product
+from pyhipdnn._ops.linear.problem import Linear, LinearBackward, MatMul, Multiplication
 from pyhipdnn._ops.reduce.problem import Reduce
 
 _KEPT_AXES = {"a": 2, "b": 2, "dy": 1, "x": 1, "residual": 1, "w": 2, "dw": 2}
@@ -25,7 +25,7 @@ class Multiplier(NamedTuple):
     """Whether it can use such a stack where it lies."""
 
 
-def composed(problem: Product, multiplier: Multiplier, device: Device) -> Candidate:
+def composed(problem: Multiplication, multiplier: Multiplier, device: Device) -> Candidate:
     kept = _KEPT_AXES | {"out": 2 if isinstance(problem, MatMul) else 1}
     given = {name: tensor for name in kept if (tensor := getattr(problem, name, None))}
     stacks = {name: _stack(tensor, kept[name]) for name, tensor in given.items()}
@@ -41,7 +41,7 @@ def _stack(tensor: Tensor, kept: int) -> Tensor | None:
     return merged and (merged if kept == 2 else merged.arranged((None, 0, 1)))
 
 
-def _in_place(problem: Product, multiplier: Multiplier, kept: dict[str, int], device: Device) -> Candidate:
+def _in_place(problem: Multiplication, multiplier: Multiplier, kept: dict[str, int], device: Device) -> Candidate:
     chain, slots = Chain(), operand_slots(problem)
 
     def view(name: str, *axes: int) -> Any:

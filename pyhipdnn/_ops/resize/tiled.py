@@ -20,7 +20,7 @@ _LONGEST_AXIS = 2**22
 """Weights are whole numbers over twice the size, which float32 must hold."""
 
 
-class Share(NamedTuple):
+class ResizedTile(NamedTuple):
     """About how many rows, columns and channels of the larger array a work-item takes."""
 
     rows: int
@@ -37,16 +37,16 @@ def candidates(problem: Resizing, planes: Planes, device: Device) -> list[Candid
     return [tiled(problem, planes, scales, _share(problem, planes, device.traits), device)]
 
 
-def _share(problem: Resizing, planes: Planes, traits: Traits) -> Share:
+def _share(problem: Resizing, planes: Planes, traits: Traits) -> ResizedTile:
     if not traits.is_gpu:
         lanes = arguments.cpu_lanes(problem.first, traits)
-        return Share(2, 2, lanes) if planes.inner > 1 else Share(2, 2 * lanes)
+        return ResizedTile(2, 2, lanes) if planes.inner > 1 else ResizedTile(2, 2 * lanes)
     if planes.inner > 1:
         lanes = arguments.widest_chunk(problem.first, problem.operands, planes.inner)
         if problem.is_backward and problem.mode == "linear":
-            return Share(2, 2, lanes) if lanes == 8 else Share(4, 4, lanes)
-        return Share(8, 2, min(lanes, 4))
-    return Share(4, 16 // problem.first.itemsize)
+            return ResizedTile(2, 2, lanes) if lanes == 8 else ResizedTile(4, 4, lanes)
+        return ResizedTile(8, 2, min(lanes, 4))
+    return ResizedTile(4, 16 // problem.first.itemsize)
 
 
 def _taps(scale: Scale, is_linear: bool) -> tuple[range, ...]:
@@ -77,7 +77,7 @@ def _band(taps: tuple[range, ...], period: int, repeats: int, is_backward: bool)
     return Band(in_result if is_backward else in_x, tuple(own[0] for own in taken), max(map(len, taken)))
 
 
-def tiled(problem: Resizing, planes: Planes, scales: list[Scale], share: Share, device: Device) -> Candidate:
+def tiled(problem: Resizing, planes: Planes, scales: list[Scale], share: ResizedTile, device: Device) -> Candidate:
     x, is_last, is_gpu, is_linear = problem.first, planes.inner > 1, device.traits.is_gpu, problem.mode == "linear"
     bands = tuple(
         _band(_taps(scale, is_linear), scale.ratio[0], max(each // max(scale.ratio), 1), problem.is_backward)

@@ -125,16 +125,17 @@ def wherever_the_arrays_lie():
 
 def in_a_capture():
     """Two calls that need a temporary, with other allocations between them."""
-    x = cupy.asarray(normal(2, 8, 8, 8))
-    pyhipdnn.local_response_norm(x, 5, out=x)
-    cupy.get_default_memory_pool().free_all_blocks()
-    dispatches.clear()
-    stand_in.capture(7)
-    for _ in range(2):
+    with cupy.cuda.Stream():  # the null stream cannot be captured
+        x = cupy.asarray(normal(2, 8, 8, 8))
         pyhipdnn.local_response_norm(x, 5, out=x)
-    stand_in.capture(0)
-    used = {pointer for dispatch in dispatches for pointer in described(dispatch)["pointers"]} - {x.data.ptr, 0}
-    return [len(used), any(array.data.ptr in used for array in [cupy.empty_like(x) for _ in range(4)])]
+        cupy.get_default_memory_pool().free_all_blocks()
+        dispatches.clear()
+        stand_in.capture(7)
+        for _ in range(2):
+            pyhipdnn.local_response_norm(x, 5, out=x)
+        stand_in.capture(0)
+        used = {pointer for dispatch in dispatches for pointer in described(dispatch)["pointers"]} - {x.data.ptr, 0}
+        return [len(used), any(array.data.ptr in used for array in [cupy.empty_like(x) for _ in range(4)])]
 
 
 def without_kernels():
