@@ -17,7 +17,7 @@ _SCALAR = Static(SCALAR)
 
 
 @inlined
-def _source(output: int, tap: int, geometry: Scalars, extent: int) -> int:
+def pixel_under(output: int, tap: int, geometry: Scalars, extent: int) -> int:
     """The position in the image that this output reads with this tap, or -1 in the padding."""
     stride, padding, dilation = geometry
     position: int = output * stride - padding + tap * dilation
@@ -25,7 +25,7 @@ def _source(output: int, tap: int, geometry: Scalars, extent: int) -> int:
 
 
 @inlined
-def _reader(position: int, tap: int, geometry: Scalars, stride: Scalars, extent: int) -> int:
+def output_over(position: int, tap: int, geometry: Scalars, stride: Scalars, extent: int) -> int:
     """The output that reads this position in the image with this tap, or -1 if none does."""
     distance = position + geometry[1] - tap * geometry[2]
     output, remainder = unravel(max(distance, 0), (stride,))
@@ -45,8 +45,8 @@ def forward(name: str) -> Any:
         for i in range(taps[2]):
             for j in range(taps[3]):
                 for m in range(taps[4]):
-                    depth, row = _source(d, i, geometry[0], image[2]), _source(h, j, geometry[1], image[3])
-                    column = _source(v, m, geometry[2], image[4])
+                    depth, row = pixel_under(d, i, geometry[0], image[2]), pixel_under(h, j, geometry[1], image[3])
+                    column = pixel_under(v, m, geometry[2], image[4])
                     in_x, in_w = dot((n, first_channel, depth, row, column), of_x), dot((k, 0, i, j, m), of_w)
                     for c in range(taps[1]):
                         value = read(x, in_x + c * of_x[1]) if min(depth, row, column) >= 0 else 0.0
@@ -60,28 +60,33 @@ def forward(name: str) -> Any:
     return body
 
 
-def backward_data() -> Any:
+def backward_data(name: str) -> Any:
+    apply = formula(name)
+
     def body(
-        item: int, dy: Pointer, w: Pointer, bias: Pointer, dx: Pointer, axes: Scalars, shapes: Scalars,
-        views: Scalars, geometry: Scalars, strides: Scalars, channels_per_group: Scalars, filters_per_group: int,
+        item: int, dy: Pointer, w: Pointer, bias: Pointer, residual: Pointer, dx: Pointer, axes: Scalars,
+        shapes: Scalars, views: Scalars, geometry: Scalars, strides: Scalars, channels_per_group: Scalars,
+        filters_per_group: int, p: Parameters,
     ) -> None:  # fmt: skip
-        at, (response, _, taps), (of_dy, of_w, of_bias, of_dx) = unravel(item, axes), shapes, views
+        at, (response, _, taps), (of_dy, of_w, of_bias, of_residual, of_dx) = unravel(item, axes), shapes, views
         n, channel, d, h, v = at
         group, c = unravel(channel, (channels_per_group,))
         first, total = group * filters_per_group, 0.0
         for i in range(taps[2]):
             for j in range(taps[3]):
                 for m in range(taps[4]):
-                    depth = _reader(d, i, geometry[0], strides[0], response[2])
-                    row = _reader(h, j, geometry[1], strides[1], response[3])
-                    column = _reader(v, m, geometry[2], strides[2], response[4])
+                    depth = output_over(d, i, geometry[0], strides[0], response[2])
+                    row = output_over(h, j, geometry[1], strides[1], response[3])
+                    column = output_over(v, m, geometry[2], strides[2], response[4])
                     if min(depth, row, column) >= 0:
                         in_dy, in_w = dot((n, first, depth, row, column), of_dy), dot((first, c, i, j, m), of_w)
                         for k in range(filters_per_group):
                             total += read(dy, in_dy + k * of_dy[1]) * read(w, in_w + k * of_w[0])
         if present(bias):
             total += read(bias, dot(at, of_bias))
-        write(dx, dot(at, of_dx), filled(_SCALAR, dx, total))
+        if present(residual):
+            total += read(residual, dot(at, of_residual))
+        write(dx, dot(at, of_dx), apply(filled(_SCALAR, dx, total), p))
 
     return body
 
@@ -97,10 +102,10 @@ def backward_weight() -> Any:
         for n in range(response[0]):
             for d in range(response[2]):
                 for h in range(response[3]):
-                    depth, row = _source(d, i, geometry[0], image[2]), _source(h, j, geometry[1], image[3])
+                    depth, row = pixel_under(d, i, geometry[0], image[2]), pixel_under(h, j, geometry[1], image[3])
                     in_dy, in_x, line = dot((n, k, d, h), of_dy), dot((n, channel, depth, row), of_x), 0.0
                     for v in range(response[4]):
-                        column = _source(v, m, geometry[2], image[4])
+                        column = pixel_under(v, m, geometry[2], image[4])
                         value = read(x, in_x + column * of_x[4]) if min(depth, row, column) >= 0 else 0.0
                         line += value * read(dy, in_dy + v * of_dy[4])
                     total += line

@@ -1,93 +1,105 @@
-"""Depthwise convolution in two dimensions, forward, with its bias, residual and activation.
+"""Convolution with few channels in a group, forward or transposed, with its bias, residual and activation.
 
-A work-item slides one row of the filter at a time over a tile in registers, so the filter's width, the padding at
-the left and the stride are fixed at compile time. The filter's height is not.
+A work-item slides one row of the filter at a time over a tile in registers. That row's `Taps` are fixed at compile
+time. The filter's height and depth are not, and a row that is too long goes in sections.
 """
 
+import itertools
 from typing import Any
+
+import numpy as np
 
 from .formulas import Parameters, formula
 from .lang.hints import Pointer, Scalars
-from .lang.indexing import unravel
-from .lang.memory import SCALAR, gather, load, present, store
-from .lang.packs import Static
-from .lang.reductions import add_layers
-from .lang.shapes import filled, reshaped, windows
-from .lang.tiles import Axis, Tile
+from .lang.indexing import dot, short, unravel
+from .lang.memory import load, present, store
+from .lang.packs import Static, inlined
+from .lang.reductions import product_adder
+from .lang.shapes import filled
+from .lang.tiles import Axis, Taps, Tile
+from .volumes import placer, positions
 
-_ZERO, _SCALAR = Static(0.0), Static(SCALAR)
-
-
-def _reach(outputs: int, taps: int, stride: int, padding: int) -> Axis:
-    """The input positions that a run of outputs reads, relative to the first one times the stride."""
-    return Axis((outputs - 1) * stride + taps - padding, before=padding, may_start_outside=True)
+_TAPS, _STRIDE, _BEFORE, _TAP_STEP, _SOURCE_STEP = range(5)
+"""The scalars of the depth and of the rows. The last two lead from one tap that meets an element to the next."""
 
 
-def channels_last(name: str, shape: Tile, taps: int, stride: int, padding: int, are_filters_last: bool) -> Any:
-    """A tile is some neighbouring pixels of one row, with channels in the lanes.
+def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps) -> Any:
+    """Adds the products of one row of the filter. With a stride, a transposed one meets each result with fewer taps."""
+    of_source, of_weights, offsets = positions(source), positions(weights), source.axes[1].offsets
+    layers = np.full((2, taps.length, *positions(result).shape), -1)
+    for column, tap in itertools.product(range(result.shape[1]), range(taps.length)):
+        if (offset := taps.meets(column, tap)) is not None:
+            layer = tap // taps.stride if taps.is_transposed else tap
+            layers[0, layer, :, column] = of_source[:, offsets.index(offset)]
+            layers[1, layer, :, column] = of_weights[:, tap]
+    return product_adder(*layers.reshape(2, taps.length, *result.shape))
 
-    Filters come in their usual order, or with `are_filters_last` channels-last too, which makes their loads vectors.
+
+def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_filters_last: bool, has_outer_loop: bool) -> Any:
+    """Channels in the lanes either each have a group of their own, or all share one, and so one lane of `source`.
+
+    With `are_filters_last` the lanes' weights are neighbours. The outer loop goes over a group's channels, the depth
+    and the sections of a row. `of_w` has the strides of group, own channel, summed channel, the taps and the lanes.
     """
-    apply, tile, (wide, lanes) = formula(name), Static(shape), shape.shape
-    inputs = Static(shape._replace(axes=(_reach(wide, taps, stride, padding), shape.axes[1])))
-    weights, by_tap = Static(shape._replace(axes=(Axis(taps), shape.axes[1]))), Static((taps, 1, lanes))
-    biases, sliding = Static(shape._replace(axes=shape.axes[1:])), Static(((taps, stride), (1, 1)))
+    apply, place, is_last, is_transposed = formula(name), placer(result), len(result.axes) == 3, taps.is_transposed
+    (rows, _), lanes = result.axes[:2], result.shape[2] if is_last else 1
+    tall, gap, wide, advance = rows.elements, rows.gap, result.shape[1], taps.advance(result.shape[1])
+    row_of_taps, has_gaps, above = (Axis(), Axis(taps.length)), gap > 1, source.axes[0].offsets[-1]
+    weights = result._replace(axes=(*row_of_taps, Axis(lanes))) if is_last else Tile(row_of_taps)
+    biases = result._replace(axes=(Axis(lanes),)) if is_last else Tile((Axis(),))
+    add_row, written, read = _row_adder(result, source, weights, taps), Static(result), Static(source)
+    weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
+
+    @inlined
+    def first_meeting(position: int, axis: Scalars) -> Scalars:
+        """The first tap that meets an element for this result, and that element."""
+        if is_transposed:
+            element, tap = unravel(position + axis[_BEFORE], (axis[_STRIDE],))
+            return tap, element
+        return 0, position * axis[_STRIDE][0] - axis[_BEFORE]
+
+    @inlined
+    def load_weights(w: Pointer, offset: int, of_w: Scalars, remaining: int) -> Any:
+        if not is_last:
+            return load(weight_tile, w, (offset, ((0, 1, 0), (0, length, of_w[5]))))
+        if are_filters_last:
+            return load(weight_tile, w, (offset, ((0, 1, 0), (0, length, of_w[5]), (0, remaining))))
+        return load(weight_tile, w, (offset, ((0, 1, 0), (0, length, of_w[5]), (0, remaining, of_w[6]))))
 
     def body(
         item: int, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer, axes: Scalars,
-        sizes: Scalars, of_w: Scalars, vertical: Scalars, p: Parameters,
+        shapes: Scalars, views: Scalars, groups: Scalars, outer: Scalars, slides: Scalars, p: Parameters,
     ) -> None:  # fmt: skip
-        channels, height, width, out_height, out_width = sizes
-        filter_height, top = vertical
-        n, row, column, channel = unravel(item, axes)
-        column, channel = column * wide, channel * lanes
-        total = filled(tile, x, 0.0)
-        for i in range(filter_height):
-            source = row * stride - top + i
-            start = column * stride if 0 <= source < height else width + padding  # a row of padding lies past the end
-            line = (n * height + source) * width * channels
-            values = load(inputs, x, (line, ((start, width, channels), (channel, channels))))
-            if are_filters_last:
-                factors = load(weights, w, (i * of_w[1], ((0, taps, of_w[2]), (channel, channels))))
-            else:
-                factors = load(weights, w, (i * of_w[1], ((0, taps, of_w[2]), (channel, channels, of_w[0]))))
-            total = add_layers(total, windows(values, sliding) * reshaped(factors, by_tap))
-        place = ((n * out_height + row) * out_width * channels, ((column, out_width, channels), (channel, channels)))
+        (x_shape, y_shape), (of_x, of_w, of_residual, of_y), (deep, high, (shift, section_step)) = shapes, views, slides
+        if is_last:
+            n, depth, band, strip, channel = unravel(item, axes)
+        else:
+            n, channel, depth, band, strip = unravel(item, axes)
+        channel, row = channel * lanes, band * tall
+        if has_gaps:  # a tile takes every few rows, since those meet the same taps
+            band, phase = unravel(band, (high[_STRIDE],))
+            row = band * tall * gap + phase
+        (group, within), remaining = unravel(channel, (groups[0],)), short(min(y_shape[1] - channel, lanes))
+        total = filled(written, x, 0.0)
+        for turn in range(outer[0] if has_outer_loop else 1):
+            summed, layer, section = unravel(turn, outer[1]) if has_outer_loop else (0, 0, 0)
+            front, plane = first_meeting(depth, deep) if has_outer_loop else (0, 0)
+            front, plane = front + layer * deep[_TAP_STEP], plane + layer * deep[_SOURCE_STEP]
+            if has_outer_loop and not (front < deep[_TAPS] and 0 <= plane < x_shape[2]):
+                continue
+            origin = dot((group, within, summed, front, 0, section * length), of_w)
+            column = strip * advance + shift + section * section_step
+            tap, line = first_meeting(row, high)
+            while tap < high[_TAPS]:
+                if -above <= line < x_shape[3]:
+                    values = load(read, x, place((n, group * groups[1] + summed, plane, line, column), x_shape, of_x))
+                    total = add_row(total, values, load_weights(w, origin + tap * of_w[4], of_w, remaining))
+                tap, line = tap + high[_TAP_STEP], line + high[_SOURCE_STEP]
+        at = (n, channel, depth, row, strip * wide)
         if present(bias):
-            total = total + load(biases, bias, (0, ((channel, channels),)))
+            total = total + load(bias_tile, bias, (channel, ((0, remaining),)))
         if present(residual):
-            total = total + load(tile, residual, place)
-        store(tile, y, place, apply(total, p))
-
-    return body
-
-
-def channels_first(name: str, shape: Tile, taps: int, stride: int, padding: int, chunk: int) -> Any:
-    """A tile is some rows of one plane, with neighbouring pixels in the lanes. `chunk` is the input's."""
-    apply, tile, (tall, lanes) = formula(name), Static(shape), shape.shape
-    rows = Axis(tall, gap=stride, may_start_outside=True)
-    inputs = Static(Tile((rows, _reach(lanes, taps, stride, padding)), chunk, shape.ragged))
-    weights, by_tap = Static(Tile((Axis(taps), Axis()), ragged=True)), Static((taps, 1, 1))
-    sliding = Static(((1, 1), (taps, stride)))
-
-    def body(
-        item: int, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer, axes: Scalars,
-        sizes: Scalars, of_w: Scalars, vertical: Scalars, p: Parameters,
-    ) -> None:  # fmt: skip
-        channels, height, width, out_height, out_width = sizes
-        filter_height, top = vertical
-        n, channel, row, column = unravel(item, axes)
-        plane, row, column = n * channels + channel, row * tall, column * lanes
-        total = filled(tile, x, 0.0)
-        for i in range(filter_height):
-            source = row * stride - top + i
-            values = load(inputs, x, (plane * height * width, ((source, height, width), (column * stride, width))))
-            factors = load(weights, w, (channel * of_w[0] + i * of_w[1], ((0, taps, of_w[2]), (0, 1))))
-            total = add_layers(total, windows(values, sliding) * reshaped(factors, by_tap))
-        place = (plane * out_height * out_width, ((row, out_height, out_width), (column, out_width)))
-        total = total + gather(_SCALAR, bias, (channel,), 1, _ZERO)
-        if present(residual):
-            total = total + load(tile, residual, place)
-        store(tile, y, place, apply(total, p))
+            total = total + load(written, residual, place(at, y_shape, of_residual))
+        store(written, y, place(at, y_shape, of_y), apply(total, p))
 
     return body

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -87,3 +87,37 @@ def add_layers(typing_context: Any, start: Any, layers: Any) -> Typed:
         return start.assemble(builder, sum(layers.unpack(builder, arguments[1]), start.unpack(builder, arguments[0])))
 
     return start(start, layers), codegen
+
+
+def product_adder(of_first: Any, of_second: Any) -> Any:
+    """An intrinsic of three packs, which adds to the first some products of the other two's elements.
+
+    Both arrays broadcast to (layers, *shape of the sum), and hold flat positions, or -1 for no product.
+    The lanes of one row must come from one row.
+    """
+
+    @intrinsic
+    def add_products(typing_context: Any, start: Any, first: Any, second: Any) -> Typed:
+        shape = np.broadcast_shapes(np.shape(of_first), np.shape(of_second), (1, *start.shape))
+
+        def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            def factors(pack: Any, value: Value, positions: Any, zero: float) -> Iterator[Vector]:
+                rows, lanes = np.ravel(pack.unpack(builder, value)), pack.shape[-1]
+
+                @functools.cache
+                def factor(own: tuple[int, ...]) -> Vector:
+                    row: Vector = rows[max(*own, 0) // lanes]
+                    return row.pick([lanes if at < 0 else at % lanes for at in own], row.like(zero))
+
+                return map(factor, map(tuple, np.broadcast_to(positions, shape).reshape(-1, shape[-1]).tolist()))
+
+            sums = list(np.ravel(start.unpack(builder, arguments[0])))
+            # Where there is no product it is -0.0, which the compiler knows to change no sum.
+            pairs = factors(first, arguments[1], of_first, -0.0), factors(second, arguments[2], of_second, 0.0)
+            for number, (one, other) in enumerate(zip(*pairs, strict=True)):
+                sums[number % len(sums)] += one * other
+            return start.assemble(builder, sums)
+
+        return start(start, first, second), codegen
+
+    return add_products

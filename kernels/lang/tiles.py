@@ -142,3 +142,34 @@ class Band(NamedTuple):
     @property
     def source(self) -> Axis:
         return Axis(max(self.firsts) + self.taps, max(-min(self.firsts), 0), may_start_outside=True)
+
+
+class Taps(NamedTuple):
+    """Along one axis: a run of a filter's taps, and the elements that they meet for each result of a tile."""
+
+    length: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    is_transposed: bool = False
+    """Whether the results are pixels, which get the gradient of the windows that hold them."""
+
+    def meets(self, result: int, tap: int) -> int | None:
+        if not self.is_transposed:
+            return result * self.stride + tap * self.dilation - self.before
+        window, rest = divmod(result + self.before - tap * self.dilation, self.stride)
+        return None if rest else window
+
+    def advance(self, results: int) -> int:
+        """The distance between the elements that neighbouring tiles read."""
+        return results // self.stride if self.is_transposed else results * self.stride
+
+    def source(self, results: int, *, are_lanes: bool) -> Axis:
+        return _source(self, results, are_lanes)
+
+
+@functools.lru_cache(1024)
+def _source(taps: Taps, results: int, are_lanes: bool) -> Axis:
+    met = [0, *filter(None, (taps.meets(result, tap) for result in range(results) for tap in range(taps.length)))]
+    gap = 1 if are_lanes else math.gcd(*met) or 1
+    return Axis(max(met) // gap + 1, -min(met) // gap, gap=gap, may_start_outside=True)

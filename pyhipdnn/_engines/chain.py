@@ -1,7 +1,9 @@
 """Several candidates run in a row as one, with their temporaries in one workspace."""
 
+import contextlib
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pyhipdnn._core.problem import Problem
@@ -23,6 +25,31 @@ class Slot(NamedTuple):
         return Slot(self.base, self.offset + nbytes)
 
 
+class Placed(NamedTuple):
+    tensor: Tensor
+    slot: Slot
+
+    def window(self, shape: Sequence[int], corner: Sequence[int]) -> "Placed":
+        """The part that has `shape` and starts at the index `corner`."""
+        offset = sum(start * stride for start, stride in zip(corner, self.tensor.strides, strict=True))
+        return self._view(tuple(shape), self.tensor.strides, offset)
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> "Placed":
+        shape, strides = list(self.tensor.shape), list(self.tensor.strides)
+        shape[axis], strides[axis] = count, step * strides[axis]
+        return self._view(tuple(shape), tuple(strides), start * self.tensor.strides[axis])
+
+    def _view(self, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> "Placed":
+        part = Tensor(self.tensor.dtype, shape, strides, math.gcd(offset, self.tensor.alignment))
+        return Placed(part, self.slot.shifted(offset))
+
+
+def placed_operands(problem: Problem) -> dict[str, Placed]:
+    """Those that are given."""
+    pairs = zip(operand_slots(problem).items(), problem.operands, strict=True)
+    return {name: Placed(tensor, slot) for (name, slot), tensor in pairs if tensor}
+
+
 def operand_slots(problem: Problem) -> dict[str, Slot]:
     return {name: Slot(index) for index, name in enumerate((*problem.INPUTS, *problem.OUTPUTS))}
 
@@ -42,13 +69,24 @@ def _on_arguments_alone(step: Run, slots: list[Slot]) -> Run | None:
 class Chain:
     def __init__(self) -> None:
         self._steps: list[tuple[Candidate, list[Slot]]] = []
-        self._reserved = 0
+        self._reserved = self._in_use = 0
 
     def temporary(self, tensor: Tensor) -> Slot:
         """Room for a dense tensor."""
-        slot = Slot(_WORKSPACE, self._reserved)
-        self._reserved += padded(tensor.nbytes)
+        slot = Slot(_WORKSPACE, self._in_use)
+        self._in_use += padded(tensor.nbytes)
+        self._reserved = max(self._reserved, self._in_use)
         return slot
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Later steps may reuse the temporaries that are made within it."""
+        in_use = self._in_use
+        yield
+        self._in_use = in_use
+
+    def place(self, tensor: Tensor) -> Placed:
+        return Placed(tensor, self.temporary(tensor))
 
     def add(self, candidate: Candidate, *operands: Slot | None) -> None:
         """Run `candidate` next, on one slot (or None) for each operand of its problem."""

@@ -8,7 +8,7 @@ from pyhipdnn._core.problem import OPERATORS, Problem
 from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.chain import Chain, operand_slots
+from pyhipdnn._engines.chain import Chain, Placed, operand_slots
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._engines.offers import cheapest
 
@@ -29,6 +29,11 @@ def copy_problem(source: Tensor, destination: Tensor) -> Problem:
 
 def best_copy(source: Tensor, destination: Tensor, device: Device) -> Candidate:
     return best(copy_problem(source, destination), device)
+
+
+def add_copy(chain: Chain, source: Placed, destination: Placed, device: Device) -> Placed:
+    chain.add(best_copy(source.tensor, destination.tensor, device), source.slot, destination.slot)
+    return destination
 
 
 def through_copies(

@@ -21,6 +21,14 @@ class BLAS(Engine):
         found: list[Candidate] = products.candidates(problem, device)
         return found
 
+    def shortlist(self, problem: Problem, device: Device, favourite: str, to_beat: float) -> list[Candidate]:
+        """Where the part knows its `least_seconds`, a call that cannot gain spares itself loading the library."""
+        least = getattr(problem.part("blas"), "least_seconds", None)
+        is_hopeless = (
+            least and not favourite and problem.out.size and problem.first.size and least(problem, device) > to_beat
+        )
+        return [] if is_hopeless else self.candidates(problem, device)
+
     def is_standby(self, problem: Problem) -> bool:
         return not problem.part("blas")
 

@@ -14,7 +14,7 @@ from pyhipdnn._engines.chain import WORKSPACE_ALIGNMENT
 ENGINE = "blas"
 MULTIPLY_ADD_INSTRUCTIONS = {"float16": 0.125, "bfloat16": 0.125, "tf32": 0.25, "float32": 1.7, "float64": 3.3}
 """The float32 instructions that take as long as one multiply-add in a large product."""
-_LEAST_WORKSPACE, _MOST_WORKSPACE = 1 << 20, 32 << 20
+_LEAST_WORKSPACE, LARGEST_WORKSPACE = 1 << 20, 32 << 20
 """Where a result has few elements, the libraries split its sums and keep the parts there."""
 
 
@@ -42,7 +42,7 @@ def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool
     stacks = [tensor.arranged((0, 2, 1)) for tensor in (b, a, c)] if is_swapped else [a, b, c]
     (count, rows, columns), uses_tf32 = stacks[2].shape, allow_tf32 and a.dtype == "float32"
     gemm = Gemm(count, rows, columns, a.shape[2], *map(_stored, stacks), uses_tf32=uses_tf32)  # type: ignore[misc,arg-type]
-    room, index = min(max(128 * c.size, _LEAST_WORKSPACE), _MOST_WORKSPACE), device.index
+    room, index = min(max(128 * c.size, _LEAST_WORKSPACE), LARGEST_WORKSPACE), device.index
 
     def prepare() -> Run:
         multiply, first, second = library.multiplier(gemm), int(is_swapped), int(not is_swapped)

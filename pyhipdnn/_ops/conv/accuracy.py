@@ -22,10 +22,10 @@ class ConvolutionAccuracy(Accuracy[Convolution]):
     def expect(self, arrays: Arrays, allowance: Allowance) -> list[Expected]:
         problem, first = self.problem, self.problem.first
         factors = {name: arrays[name] for name in problem.INPUTS[:2]}
-        linear = {"activation": None} if isinstance(problem, Conv) else {}
+        linear = {"activation": None} if "activation" in problem.OPTIONS else {}
         value = by_reference(problem, factors, **linear)
         terms = by_reference(problem, {name: np.abs(array) for name, array in factors.items()}, **linear)
-        added = addends(arrays, 1, value)
+        added = addends(arrays, problem.channel_axis - (problem.filters.rank - first.rank), value)
         error = product_error(problem, value, terms, added, allowance)
         if allowance.transforms or allowance.rounds_partial_sums:  # both err in proportion to a typical output
             sizes = (np.sqrt(np.mean(np.square(array[np.isfinite(array)]))) for array in factors.values())
@@ -49,8 +49,7 @@ class ConvolutionAccuracy(Accuracy[Convolution]):
         return self.problem.flops > effort.flops or largest > min(effort.elements, 2**23)
 
     def sample(self, inputs: Mapping[str, GuardedArray], budget: int, rng: np.random.Generator) -> Sample:
-        sampler = samples.of_weight_gradient if self.problem.direction == "weight" else samples.of_image_or_response
-        return sampler(self.problem, inputs, budget, rng)
+        return samples.sample(self.problem, inputs, budget, rng)
 
     @property
     def _coefficients(self) -> str:

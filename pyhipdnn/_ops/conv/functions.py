@@ -17,8 +17,10 @@ def conv(
     activation: str | Activation | None = None,
     stride: PerAxis = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: PerAxis = 1,
     groups: int = 1,
+    channel_axis: int = 1,
     deterministic: bool = False,
     allow_tf32: bool = False,
     workspace_limit: int | None = None,
@@ -27,12 +29,17 @@ def conv(
 ) -> Array:
     """`activation(x * w + bias + residual)`, where `*` is cross-correlation over 1, 2 or 3 spatial axes.
 
-    `x` is `(N, C, ...)` and `w` is `(K, C / groups, ...)`; channels-last is a matter of strides. `padding` is an
-    int, an int or a `(before, after)` pair for each axis, `"same"` (ONNX's SAME_UPPER) or `"valid"`.
+    `x` is `(N, C, ...)` or `(C, ...)`, and `w` is `(K, C / groups, ...)`. `channel_axis` moves the channels of x and of
+    the result, and counts as if there were a batch axis. `padding` is an int, an int or a `(before, after)` pair for
+    each axis, `"same"` (ONNX's SAME_UPPER), `"valid"` or `"full"`. `padding_mode` is `"zeros"`, `"reflect"`,
+    `"replicate"`, `"circular"` or `"symmetric"`.
     `deterministic` allows only methods that repeat bit for bit, `allow_tf32` lets float32 be multiplied as TF32,
     and `workspace_limit` bounds the temporaries in bytes.
     """
-    options = (activation, stride, padding, dilation, groups, deterministic, allow_tf32, workspace_limit)
+    options = (
+        activation, stride, padding, dilation, groups, channel_axis, deterministic, allow_tf32, workspace_limit,
+        padding_mode,
+    )  # fmt: skip
     return dispatch(Conv, (x, w, bias, residual), options, out, engine)
 
 
@@ -42,24 +49,30 @@ def conv_transpose(
     /,
     bias: Array = None,
     *,
+    residual: Array = None,
+    activation: str | Activation | None = None,
     output_padding: PerAxis = 0,
     stride: PerAxis = 1,
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    channel_axis: int = 1,
     deterministic: bool = False,
     allow_tf32: bool = False,
     workspace_limit: int | None = None,
     out: Array = None,
     engine: str | None = None,
 ) -> Array:
-    """The adjoint of `conv`, plus `bias`. `w` is `(C, K / groups, ...)`.
+    """`activation(adjoint of conv + bias + residual)`. `w` is `(C, K / groups, ...)`.
 
-    `output_padding`, which must be below `stride`, lengthens the far end of each axis. With `padding="same"` each
-    axis grows by exactly its stride.
+    `output_padding`, which must be below `stride` or `dilation`, lengthens the far end of each axis. With
+    `padding="same"` each axis grows by exactly its stride.
     """
-    options = (output_padding, stride, padding, dilation, groups, deterministic, allow_tf32, workspace_limit)
-    return dispatch(ConvTranspose, (x, w, bias), options, out, engine)
+    options = (
+        activation, output_padding, stride, padding, dilation, groups, channel_axis, deterministic, allow_tf32,
+        workspace_limit,
+    )  # fmt: skip
+    return dispatch(ConvTranspose, (x, w, bias, residual), options, out, engine)
 
 
 def conv_backward_data(
@@ -70,8 +83,10 @@ def conv_backward_data(
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: PerAxis = 1,
     groups: int = 1,
+    channel_axis: int = 1,
     deterministic: bool = False,
     allow_tf32: bool = False,
     workspace_limit: int | None = None,
@@ -79,7 +94,10 @@ def conv_backward_data(
     engine: str | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to its input of shape `x_shape`."""
-    options = (x_shape, stride, padding, dilation, groups, deterministic, allow_tf32, workspace_limit)
+    options = (
+        x_shape, stride, padding, dilation, groups, channel_axis, deterministic, allow_tf32, workspace_limit,
+        padding_mode,
+    )  # fmt: skip
     return dispatch(ConvBackwardData, (dy, w), options, out, engine)
 
 
@@ -91,8 +109,10 @@ def conv_backward_weight(
     *,
     stride: PerAxis = 1,
     padding: Padding = 0,
+    padding_mode: str = "zeros",
     dilation: PerAxis = 1,
     groups: int = 1,
+    channel_axis: int = 1,
     deterministic: bool = False,
     allow_tf32: bool = False,
     workspace_limit: int | None = None,
@@ -100,5 +120,8 @@ def conv_backward_weight(
     engine: str | None = None,
 ) -> Array:
     """The gradient of `conv` with respect to its filters of shape `w_shape`."""
-    options = (w_shape, stride, padding, dilation, groups, deterministic, allow_tf32, workspace_limit)
+    options = (
+        w_shape, stride, padding, dilation, groups, channel_axis, deterministic, allow_tf32, workspace_limit,
+        padding_mode,
+    )  # fmt: skip
     return dispatch(ConvBackwardWeight, (dy, x), options, out, engine)

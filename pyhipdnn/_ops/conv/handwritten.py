@@ -1,6 +1,17 @@
-"""Convolution's handwritten kernels: tiled ones for depthwise layers, and a direct one for all."""
+"""Convolution's handwritten kernels: tiled ones for depthwise layers and stems, and a direct one for all."""
 
-from pyhipdnn._ops.conv.depthwise import candidates as specialised
-from pyhipdnn._ops.conv.direct import direct as general
+from pyhipdnn._devices import Device
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._ops.conv import depthwise
+from pyhipdnn._ops.conv.direct import direct
+from pyhipdnn._ops.conv.problem import Convolution
+from pyhipdnn._ops.conv.rewrites import plain
 
-__all__ = ["general", "specialised"]
+
+def specialised(problem: Convolution, device: Device) -> list[Candidate]:
+    return plain(problem, device).offers(lambda inner: depthwise.candidates(inner, device))
+
+
+def general(problem: Convolution, device: Device) -> Candidate:
+    inner, around = plain(problem, device)
+    return around(direct(inner, device))

@@ -2,15 +2,85 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pyhipdnn._accuracy.base import Sample
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray, Index
-from pyhipdnn._accuracy.samples import Integers, described, gather_channels, gather_padded, on_axis, some_points, subset
+from pyhipdnn._accuracy.samples import (
+    Integers,
+    described,
+    gather_channels,
+    gather_padded,
+    index_of,
+    on_axis,
+    some_points,
+    subset,
+)
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._ops.conv.problem import Conv, ConvBackwardWeight, Convolution
+
+
+class _InUsualOrder:
+    """An operand that holds images, with the axes (N, C, ...)."""
+
+    def __init__(self, problem: Convolution, operand: GuardedArray) -> None:
+        self._problem, self._operand, self.tensor = problem, operand, problem.usual(operand.tensor)
+
+    def gather(self, index: Index) -> Any:
+        return self._operand.gather(_own_index(self._problem, index))
+
+    def scatter(self, index: Index, values: Any) -> None:
+        self._operand.scatter(_own_index(self._problem, index), values)
+
+    def clear(self, axis: int, positions: Integers) -> None:
+        self._operand.clear(self._problem.axes[axis] or 0, positions)
+
+
+def _own_index(problem: Convolution, index: Index) -> Index:
+    return problem.in_own_order(np.broadcast_arrays(*index))
+
+
+def sample(problem: Convolution, inputs: Mapping[str, GuardedArray], budget: int, rng: np.random.Generator) -> Sample:
+    if problem.axes:
+        turned = {n: cast(GuardedArray, _InUsualOrder(problem, inputs[n])) for n in problem.batched if n in inputs}
+        found = sample(problem.in_usual_order(), {**inputs, **turned}, budget, rng)
+        return found if problem.direction == "weight" else found._replace(places=_own_index(problem, found.places))
+    if problem.direction == "data" and problem.padding_mode != "zeros":
+        return _of_whole_planes(problem, inputs, rng)
+    return (_of_weight_gradient if problem.direction == "weight" else _of_image_or_response)(
+        problem, inputs, budget, rng
+    )
+
+
+def _of_whole_planes(problem: Convolution, inputs: Mapping[str, GuardedArray], rng: np.random.Generator) -> Sample:
+    """A pixel also gets the gradient of its copies in the padding, so it has no one window."""
+    (filters, per_group), out = problem.filters.shape[:2], problem.out.shape
+    images, groups, within = (subset(n, 2, rng) for n in (out[0], problem.groups, per_group))
+    summed = _in_groups(groups, filters // problem.groups, np.arange(filters // problem.groups))
+    arrays = {
+        "dy": inputs["dy"].gather(index_of(problem.response.shape, {0: images, 1: summed})),
+        "w": inputs["w"].gather(index_of(problem.filters.shape, {0: summed, 1: within})),
+    }
+    shape = (len(images), len(groups) * len(within), *out[2:])
+    small = problem.replace(**described(problem, arrays), x_shape=shape, groups=len(groups), out=None)
+    return Sample(small, arrays, index_of(out, {0: images, 1: _in_groups(groups, per_group, within)}))
+
+
+def _repeated(positions: Integers, extent: int, mode: str) -> Integers:
+    """The pixels that the padding repeats."""
+    if mode in ("reflect", "symmetric"):
+        edge = int(mode == "symmetric")
+        positions = np.where(positions < 0, -positions - edge, positions)
+        return np.where(positions >= extent, 2 * extent - 2 + edge - positions, positions)
+    return (
+        positions % extent
+        if mode == "circular"
+        else positions.clip(0, extent - 1)
+        if mode == "replicate"
+        else positions
+    )
 
 
 def _patches(problem: Convolution, source: GuardedArray, points: list[Integers], channels: Integers) -> Any:
@@ -24,7 +94,8 @@ def _patches(problem: Convolution, source: GuardedArray, points: list[Integers],
             quotient, remainder = np.divmod(on_axis(at, 0, rank) + before - taps, stride)
             index.append(np.where(remainder, -1, quotient))
         else:
-            index.append(on_axis(at, 0, rank) * stride - before + taps)
+            pixels = on_axis(at, 0, rank) * stride - before + taps
+            index.append(_repeated(pixels, source.tensor.shape[axis + 2], problem.padding_mode))
     return gather_padded(source, index)
 
 
@@ -42,7 +113,7 @@ def _in_groups(groups: Integers, per_group: int, chosen: Integers) -> Integers:
     return (groups[:, None] * per_group + chosen).ravel()
 
 
-def of_image_or_response(
+def _of_image_or_response(
     problem: Convolution, inputs: Mapping[str, GuardedArray], budget: int, rng: np.random.Generator
 ) -> Sample:
     """Each point becomes an image of the filter's size, which a forward convolution turns into one pixel."""
@@ -71,7 +142,7 @@ def of_image_or_response(
     return Sample(Conv(**described(problem, arrays), groups=len(groups), **options), arrays, index)
 
 
-def of_weight_gradient(
+def _of_weight_gradient(
     problem: Convolution, inputs: Mapping[str, GuardedArray], budget: int, rng: np.random.Generator
 ) -> Sample:
     """The sampled channels of dy become 0 but for some points.

@@ -10,13 +10,16 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
+from pyhipdnn._core.checks import C_INT_MAX
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.chain import Placed
 from pyhipdnn._engines.vendor.base import Packed, Vendor
-from pyhipdnn._engines.vendor.staging import Placed, Stage, staged
+from pyhipdnn._engines.vendor.staging import Stage, staged
 from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 from pyhipdnn._ops.conv.problem import Conv, Convolution
+from pyhipdnn._ops.conv.rewrites import Rewrite, in_batches, plain
 from pyhipdnn.kernels.lang.launch import Kernel
 
 _METHODS_AFTER_A_CHANGE_OF_LAYOUT = 4
@@ -126,7 +129,10 @@ def _plain_form(problem: Convolution, is_last: bool) -> PlainConvolution:
     (padding, margins), image = _split_padding(problem), problem.image
     extents = [n + before + after for n, (before, after) in zip(image.shape[2:], margins, strict=True)]
     unit = (1,) * (image.rank == 3)  # one spatial axis becomes two
-    shapes = ((*image.shape[:2], *extents), problem.filters.shape, problem.response.shape)
+    # An output_padding of a stride or more makes room for further windows, whose response is zeros.
+    axes = zip(extents, padding, problem.filters.shape[2:], problem.stride, problem.dilation, strict=True)
+    windows = [(n + 2 * zeros - dilation * (taps - 1) - 1) // stride + 1 for n, zeros, taps, stride, dilation in axes]
+    shapes = ((*image.shape[:2], *extents), problem.filters.shape, (*problem.response.shape[:2], *windows))
     large, filters, response = [Packed(image.dtype, (*shape[:2], *unit, *shape[2:]), is_last) for shape in shapes]
     return PlainConvolution(
         *(problem.direction, large, filters, response),
@@ -143,7 +149,23 @@ def layouts(vendor: Vendor, problem: Convolution) -> list[InOneLayout]:
     return [InOneLayout(vendor, problem, name) for name in ("first", "last")]
 
 
+def _for_library(vendor: Vendor, problem: Convolution) -> Rewrite:
+    """The libraries index with 32 bits, so a larger batch goes in parts."""
+    rewrite = plain(problem, vendor.device)
+    image, response = rewrite.problem.image, rewrite.problem.response
+    pixels = math.prod([n + sum(pair) for n, pair in zip(image.shape[2:], rewrite.problem.padding, strict=True)])
+    return rewrite.then(in_batches, C_INT_MAX // max(image.shape[1] * pixels, response.size // response.shape[0]))
+
+
 def candidates(vendor: Vendor, problem: Convolution) -> list[Candidate]:
+    return _for_library(vendor, problem).offers(functools.partial(_every_method, vendor))
+
+
+def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Candidate]:
+    return _for_library(vendor, problem).offers(functools.partial(_likeliest_methods, vendor, favourite))
+
+
+def _every_method(vendor: Vendor, problem: Convolution) -> list[Candidate]:
     offered = layouts(vendor, problem)
     least, found = min(layout.copied_bytes for layout in offered), []
     reason = vendor.refuse("method for this convolution")
@@ -157,9 +179,9 @@ def candidates(vendor: Vendor, problem: Convolution) -> list[Candidate]:
     return found
 
 
-def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Candidate]:
+def _likeliest_methods(vendor: Vendor, favourite: str, problem: Convolution) -> list[Candidate]:
     if problem.part(vendor.name).COMPARES_LAYOUTS:
-        return candidates(vendor, problem)
+        return _every_method(vendor, problem)
     if favourite:
         layout, _, method = favourite.partition("-")
         name, fused = method.removeprefix("fused-"), method.startswith("fused-")
@@ -187,16 +209,18 @@ def _likeliest_layout(problem: Convolution) -> str:
 
 def expected_seconds(vendor: Vendor, problem: Convolution) -> float:
     """Of the library's best method, without asking the library."""
-    geometry = _plain_form(problem, problem.first.order[-1] == 1)
+    geometry = _plain_form(problem, problem.usual(problem.first).order[-1] == 1)
     return float(problem.part(vendor.name).expected_seconds(geometry, vendor.device.traits))
 
 
 def search(vendor: Vendor, problem: Convolution) -> None:
     """Lets the library time its methods on buffers of its own, so that its lists are better afterwards."""
-    for layout in layouts(vendor, problem):
+    for layout in layouts(vendor, _for_library(vendor, problem).problem):
         with contextlib.suppress(Declined):
             layout.calls.search(vendor, layout.geometry)
 
 
 def helper_kernels(vendor: Vendor, problem: Convolution) -> list[Kernel]:
-    return [kernel for layout in layouts(vendor, problem) for kernel in layout.helper_kernels()]
+    inner, around = _for_library(vendor, problem)
+    own = [kernel for layout in layouts(vendor, inner) for kernel in layout.helper_kernels()]
+    return [*own, *around(vendor.call(None)).kernels]

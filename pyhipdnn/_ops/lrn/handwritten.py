@@ -96,13 +96,17 @@ def walking(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile, 
     steps = -(-height // (rows * strips))
     strip = tile._replace(axes=(Axis(rows * steps), *tile.axes[1:]))
     items, grid = strip.grid(layout.shape)
-    options = (tile, layout.reaches, *_shared_options(problem))
+    options: tuple[Any, ...] = (tile, layout.reaches, *_shared_options(problem))
     scalars = (grid, steps, _parameters(problem))
-    launch = Launch("lrn_within.walking", options, _pointers(problem), scalars, items)
+    factory, wide = "lrn_within.walking", strip.widened(layout.reaches)
+    loaded, scaled, registers = wide.size, strip.size, 24 + tile.widened(layout.reaches).size
+    if problem.is_backward:
+        factory, options = "lrn_within.walking_backward", (*options, problem.x.dtype != "float16")
+        loaded, scaled, registers = wide.widened(layout.reaches).size + wide.size, wide.size, 2 * registers
+    launch = Launch(factory, options, _pointers(problem), scalars, items)
 
-    loaded, registers = strip.widened(layout.reaches).size, 24 + tile.widened(layout.reaches).size
     nbytes, others = problem.nbytes * (loaded / strip.size) ** 0.1, 60 + 4 * (loaded + strip.size) / tile.chunk
-    work = Work(nbytes, tile.chunk * problem.x.itemsize, _operations(problem, loaded, strip.size), others, registers)
+    work = Work(nbytes, tile.chunk * problem.x.itemsize, _operations(problem, loaded, scaled), others, registers)
     return offer(f"{layout.name}-{tile_name(tile)}-walking", launch, work, device)
 
 

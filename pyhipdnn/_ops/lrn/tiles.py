@@ -69,9 +69,14 @@ def tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
 
 def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, int]]:
     """Tiles for going down a plane, each with the most steps that one work-item takes. They pay for wide windows."""
-    if not (traits.is_gpu and _is_forward_within(problem) and problem.size > 3 and problem.x.itemsize <= 4):
+    if not (traits.is_gpu and problem.mode == "within" and problem.x.itemsize <= 4):
+        return []
+    if problem.size <= (1 if problem.is_backward else 3):
         return []
     chunk, is_16_bit = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1]), problem.x.itemsize == 2
+    if problem.is_backward:
+        counts = (2, 4) if layout.name == "squares" else (2, 4, min(chunk, 2) if problem.size <= 3 else 1)
+        return [(_tile(chunk, *counts), 14)]
     if layout.name == "squares":
         return [(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 and layout.shape[-1] > 16 else []
     if chunk == 1:

@@ -7,8 +7,9 @@ import functools
 
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.chain import Placed
 from pyhipdnn._engines.vendor.base import MAX_BATCH, Packed, Vendor, around_axis
-from pyhipdnn._engines.vendor.staging import Placed, Stage, staged
+from pyhipdnn._engines.vendor.staging import Stage, staged
 from pyhipdnn._ops.lrn.problem import LRNProblem
 
 _SLAB = MAX_BATCH // 16 * 16

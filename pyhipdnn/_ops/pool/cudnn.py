@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from pyhipdnn._engines.chain import Placed
 from pyhipdnn._engines.vendor.base import Address, blend
 from pyhipdnn._engines.vendor.cudnn_api import CONSTANTS
-from pyhipdnn._engines.vendor.staging import Placed, Stage
+from pyhipdnn._engines.vendor.staging import Stage
 from pyhipdnn._ops.pool.plain import PlainPooling
 
 TAKES_CHANNELS_LAST = True

@@ -4,10 +4,11 @@ import ctypes
 from typing import Any
 
 from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._engines.chain import Placed
 from pyhipdnn._engines.vendor.base import Address, blend
 from pyhipdnn._engines.vendor.library import result as answer_of
 from pyhipdnn._engines.vendor.miopen_api import CONSTANTS
-from pyhipdnn._engines.vendor.staging import Placed, Stage
+from pyhipdnn._engines.vendor.staging import Stage
 from pyhipdnn._ops.pool.plain import PlainPooling
 
 TAKES_CHANNELS_LAST = False

@@ -80,15 +80,16 @@ class NamedAxes:
             split = Tensor(tensor.dtype, (problem.groups, *shape), strides, tensor.alignment)
             return named._operand(names.index(name), split, ("g", *axes))
 
-        named.image = operand(problem.ROLES[0], ("n", "c", *named.pixels), 1)
+        of_image, of_response = ("n", "c", *named.pixels), ("n", "k", *named.outputs)
+        named.image = operand(problem.ROLES[0], of_image, 1)
         named.filters = operand(problem.ROLES[1], ("k", "c", *named.taps), 0)
-        named.response = operand(problem.ROLES[2], ("n", "k", *named.outputs), 1)
+        named.response = operand(problem.ROLES[2], of_response, 1)
         if bias := getattr(problem, "bias", None):
             channel, stride = "k" if problem.direction == "forward" else "c", bias.strides[min(bias.rank - 1, 1)]
             layout = Storage(numpy_dtype(bias.dtype), {"g": stride * named.extents[channel], channel: stride})
             named.addends.append(NamedOperand(names.index("bias"), layout))
         if getattr(problem, "residual", None):
-            named.addends.append(operand("residual", ("n", "k", *named.outputs), 1))
+            named.addends.append(operand("residual", of_response if problem.direction == "forward" else of_image, 1))
         return named
 
     def _operand(self, pointer: int, tensor: Tensor, axes: Sequence[str]) -> NamedOperand:
@@ -98,7 +99,9 @@ class NamedAxes:
 
     @property
     def is_pointwise(self) -> bool:
-        return not self.is_padded and all(self.extents[s.tap] == s.stride == 1 for s in self.slides)
+        lengths = self.extents
+        is_alike = (lengths[s.tap] == s.stride == 1 and lengths[s.pixel] == lengths[s.output] for s in self.slides)
+        return not self.is_padded and all(is_alike)
 
 
 class ImageWindows:

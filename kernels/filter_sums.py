@@ -1,0 +1,136 @@
+"""The weight gradient of a convolution with few channels in a group.
+
+A work-item keeps one sum for each tap of a section of the filter, and goes through some tiles of dy. Each element of x
+that it loads serves all those taps. A group leaves one partial result, and `totals` adds those up.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .lang.groups import group_number, group_sum, is_leader, members
+from .lang.hints import Pack, Pointer, Scalars
+from .lang.indexing import dot, unravel
+from .lang.memory import load, read, store, write
+from .lang.packs import Static, inlined
+from .lang.reductions import lane_sum, layer_sum, product_adder
+from .lang.shapes import filled, only
+from .lang.tiles import Axis, Group, Taps, Tile
+from .partials import no_sum, share_of
+from .sums import added
+from .volumes import placer, positions
+
+
+def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread: int) -> Any:
+    """A function that adds one tile's products to sums of the shape (filter rows, filter columns, lanes).
+
+    The lanes are the tile's channels, or else `spread` neighbouring columns.
+    """
+    met = [
+        [[axis.offsets.index(taps.meets(n, tap)) for tap in range(taps.length)] for n in range(count)]  # type: ignore[arg-type]
+        for taps, axis, count in zip(window, source.axes, gradients.shape, strict=False)
+    ]
+    of_x = positions(source)[np.array(met[0])[:, None, :, None], np.array(met[1])[None, :, None, :]]
+    of_dy, (tall, wide) = positions(gradients)[:, :, None, None], gradients.shape[:2]
+    in_lanes = (np.moveaxis(a.reshape(tall * wide // spread, spread, *a.shape[2:]), 1, -1) for a in (of_x, of_dy))
+    add_products = product_adder(*(a.reshape(*a.shape[:3], -1) for a in in_lanes))
+    place, dy_tile, x_tile = placer(gradients), Static(gradients), Static(source)
+
+    @inlined
+    def add_tile(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
+        (dy_shape, x_shape), (dy_view, x_view), strides = scene
+        depth, row, column = (
+            start[1] + at[2] * strides[0],
+            start[2] + at[3] * strides[1],
+            start[3] + at[4] * strides[2],
+        )
+        if not 0 <= depth < x_shape[2]:
+            return sums
+        values = load(x_tile, x, place((at[0], start[0], depth, row, column), x_shape, x_view))
+        return add_products(sums, values, load(dy_tile, dy, place(at, dy_shape, dy_view)))
+
+    return add_tile
+
+
+def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tuple[Tile, Tile]:
+    axes = window[0].source(1, are_lanes=False), window[1].source(1, are_lanes=len(source.axes) == 2)
+    if len(source.axes) == 2:
+        return Tile((Axis(), Axis())), Tile(axes)
+    return gradients._replace(axes=(Axis(), Axis(), gradients.axes[2])), source._replace(axes=(*axes, source.axes[2]))
+
+
+def partial(gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int) -> Any:
+    """The partial results have the shape (parts, summed channels, depth, rows, columns, filters)."""
+    is_last, own, (tall, wide) = len(gradients.axes) == 3, Static(group), gradients.shape[:2]
+    lanes, size, rows, columns = gradients.shape[2] if is_last else 1, group.size, window[0].length, window[1].length
+    add_tile = _tile_adder(gradients, source, window, spread)
+    add_pixel = _tile_adder(*_one_pixel(gradients, source, window), window, 1)
+    spread_sums = Static(Tile((Axis(rows), Axis(columns), Axis(lanes * spread))))
+    result = Static(Tile((Axis(rows), Axis(columns), Axis(lanes)), gradients.chunk if is_last else 1, gradients.ragged))
+
+    @inlined
+    def share(dy: Pointer, x: Pointer, turns: Scalars, counts: Scalars, k: int, start: Scalars, scene: Scalars) -> Pack:
+        spread_out = filled(spread_sums, x, 0.0)
+        for turn in range(turns[0], turns[1], size):
+            n, depth, band, strip = unravel(turn, counts)
+            spread_out = add_tile(spread_out, dy, x, (n, k, depth, band * tall, strip * wide), start, scene)
+        if is_last:  # noqa: SIM108  (Numba drops only the other branch of a statement)
+            sums = spread_out
+        else:
+            sums = lane_sum(spread_out)
+        checksum = only(lane_sum(layer_sum(layer_sum(sums))))
+        if checksum != checksum:
+            # The zeros beyond dy's edge may have met an Inf or a NaN that no window holds. So go pixel by pixel.
+            sums, shape = filled(result, x, 0.0), scene[0][0]
+            for turn in range(turns[0], turns[1], size):
+                n, depth, band, strip = unravel(turn, counts)
+                for row in range(band * tall, min(band * tall + tall, shape[3])):
+                    for column in range(strip * wide, min(strip * wide + wide, shape[4])):
+                        sums = add_pixel(sums, dy, x, (n, k, depth, row, column), start, scene)
+        return sums
+
+    def body(
+        item: int, dy: Pointer, x: Pointer, partials: Pointer, axes: Scalars, counts: Scalars, tiles: Scalars,
+        w_shape: Scalars, per_group: Scalars, slides: Scalars, scene: Scalars,
+    ) -> None:  # fmt: skip
+        if is_last:
+            part, summed, front, top, left, k = unravel(group_number(own, item), axes)
+        else:
+            part, k, summed, front, top, left = unravel(group_number(own, item), axes)
+        (in_part, in_all), k, top, left = tiles, k * lanes, top * rows, left * columns
+        channel = unravel(k, (per_group,))[0] * w_shape[1] + summed
+        (deep, high, across) = slides
+        start = (channel, front * deep[0] - deep[1], top * high[0] - high[1], left * across[0] - across[1])
+        total, stop = filled(result, x, -0.0), min((part + 1) * in_part, in_all)
+        first, last = members(own, item)
+        for member in range(first, last):
+            total = total + share(dy, x, (part * in_part + member, stop), counts, k, start, scene)
+        total = group_sum(own, item, total)
+        if is_leader(own, item) and part * in_part < in_all:
+            filters, channels, depth, height, width = w_shape
+            origin = ((part * channels + summed) * depth + front) * height * width * filters
+            store(
+                result,
+                partials,
+                (origin, ((top, height, width * filters), (left, width, filters), (k, filters))),
+                total,
+            )
+
+    return body
+
+
+def totals(group: Group) -> Any:
+    """Sums the partial results in float64, into any view of the filters."""
+    own = Static(group)
+
+    def body(item: int, partials: Pointer, dw: Pointer, layout: Scalars, axes: Scalars, view: Scalars) -> None:
+        number, writes, (part, stop, step) = share_of(own, item, layout)
+        running = no_sum(partials)
+        while part < stop:
+            running = added(running, read(partials, part * layout[3] + number))
+            part += step
+        total = group_sum(own, item, running[0])
+        if writes:
+            write(dw, dot(unravel(number, axes), view), total)
+
+    return body

@@ -1,0 +1,70 @@
+"""Candidates for convolutions with few channels in a group: depthwise layers, image filters, and a network's stem."""
+
+import dataclasses
+
+from pyhipdnn._core.tensor import Tensor, channels_last
+from pyhipdnn._devices import Device
+from pyhipdnn._engines import arguments
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._ops.conv.depthwise import filter_sums, sliding
+from pyhipdnn._ops.conv.depthwise.layers import LARGEST_STRIDE, Layer
+from pyhipdnn._ops.conv.problem import Convolution
+from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES, images_that_fit, in_batches, on_copies
+
+_STEM_CHANNELS, _STEM_FILTERS = 4, 16
+_FEW_CHANNELS = 8
+
+
+def candidates(problem: Convolution, device: Device) -> list[Candidate]:
+    if not _is_suited(problem):
+        return []
+    images, found = problem.batched.values(), []
+    is_first = all(_runs_along(tensor, tensor.rank - 1) for tensor in images)
+    is_last = problem.out.shape[1] + problem.first.shape[1] > 2 and all(_runs_along(tensor, 1) for tensor in images)
+    if is_first and (not is_last or problem.first.is_dense(range(problem.first.rank))):
+        return _in_place(problem, device, is_last=False)
+    if is_last:
+        found = _in_place(problem, device, is_last=True)
+        if found and problem.groups == problem.image.shape[1] == problem.response.shape[1] >= _FEW_CHANNELS:
+            return found
+    return found + _through_copies(problem, device)
+
+
+def _is_suited(problem: Convolution) -> bool:
+    filters, bias = problem.filters, getattr(problem, "bias", None)
+    is_stem = problem.groups == 1 and filters.shape[1] <= _STEM_CHANNELS and filters.shape[0] >= _STEM_FILTERS
+    return (
+        (filters.shape[1] == 1 or is_stem)
+        and problem.image.size > 0
+        and problem.response.size > 0
+        and max(problem.stride) <= LARGEST_STRIDE
+        and (filters.is_whole and (bias is None or bias.is_dense()))
+    )
+
+
+def _runs_along(tensor: Tensor, axis: int) -> bool:
+    return tensor.is_whole and (tensor.shape[axis] == 1 or tensor.strides[axis] == tensor.itemsize)
+
+
+def _in_place(problem: Convolution, device: Device, *, is_last: bool) -> list[Candidate]:
+    layer = Layer(problem, device, is_last)
+    if not layer.lanes:
+        return []
+    return filter_sums.candidates(layer) if problem.direction == "weight" else sliding.candidates(layer)
+
+
+def _through_copies(problem: Convolution, device: Device) -> list[Candidate]:
+    """Channels stay last only where they fill the lanes."""
+    largest = max(problem.image, problem.response, key=lambda tensor: tensor.size)
+    channels = problem.image.shape[1]
+    is_last = largest.order[-1] == 1 and problem.groups == channels == problem.response.shape[1]
+    is_last = is_last and channels >= _FEW_CHANNELS
+    order = channels_last(largest.rank) if is_last else tuple(range(largest.rank))
+    unfit = [name for name, tensor in problem.batched.items() if not arguments.share_dense_order([tensor], order)]
+    nbytes = sum(getattr(problem, name).nbytes for name in unfit)
+    if problem.direction == "weight" and not device.traits.is_gpu and nbytes > 4 * TEMPORARY_BYTES[device.kind]:
+        return []
+    rewrite = in_batches(problem, images_that_fit(problem, nbytes, device))
+    layouts = {name: Tensor.dense(largest.dtype, getattr(rewrite.problem, name).shape, order) for name in unfit}
+    offered = rewrite.then(on_copies, layouts, device).offers(lambda inner: _in_place(inner, device, is_last=is_last))
+    return [dataclasses.replace(candidate, name=f"{candidate.name}-staged") for candidate in offered]

@@ -1,0 +1,131 @@
+"""Launches of `kernels/filter_sums.py`, for the weight gradient."""
+
+import math
+from typing import NamedTuple
+
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.chain import Chain, operand_slots
+from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
+from pyhipdnn._engines.partials import Sets
+from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Layer
+from pyhipdnn._ops.conv.launches import five_axes, view
+from pyhipdnn.kernels.lang.launch import Divisor, Launch, Memory
+from pyhipdnn.kernels.lang.tiles import Axis, Group, Taps, Tile
+
+_MOST_TERMS = 256
+"""In one sum of a work-item. Even equal terms, which all round one way, then keep the bound."""
+_ITEMS_PER_UNIT = 768
+_GPU_SLOTS, _DEPENDENT_SHARE = 1.3, 0.2
+
+
+class Division(NamedTuple):
+    tile: tuple[int, ...]
+    """Of dy: rows and columns, and channels if those are last."""
+    section: tuple[int, int]
+    """The most rows and columns of the filter that a work-item sums."""
+    group: Group
+
+
+def candidates(layer: Layer) -> list[Candidate]:
+    return [summed(layer, division) for division in _divisions(layer)]
+
+
+def _divisions(layer: Layer) -> list[Division]:
+    lanes, is_small = layer.lanes, math.prod(layer.window[1:]) <= 9
+    if not layer.is_gpu:
+        section = (3, 3) if is_small else (1, 11)
+        return (
+            [Division((2, 4, lanes) if is_small else (1, 8, lanes), section, Group(4))]
+            if layer.is_last
+            else [Division((4, lanes), section, Group(16))]
+        )
+    if layer.is_last:
+        lanes = min(lanes, 4 if is_small else 2, 8 // layer.tiled.itemsize)
+        return [Division((2, 4, lanes), (5, 7) if lanes > 1 else (7, 7), Group(4, 8))]
+    return [Division((2, 8) if lanes > 2 else (2, 7 * lanes), (7, 11), Group(32))]
+
+
+def _taps(layer: Layer, axis: int, most: int) -> Taps:
+    """Sections are about equally long. Only along the lanes is the padding fixed, which keeps accesses aligned."""
+    (stride, before, dilation), count = layer.slides[axis], layer.window[axis]
+    length = -(-count // -(-count // min(most, (LONGEST_REACH - 1) // dilation + 1)))
+    is_fixed = axis == 2 and not layer.is_last and length == count and before <= (count - 1) * dilation
+    return Taps(length, stride, dilation, before * is_fixed)
+
+
+def summed(layer: Layer, division: Division, items_per_unit: int = _ITEMS_PER_UNIT) -> Candidate:
+    problem, device, x, dy, group = layer.problem, layer.device, layer.source, layer.tiled, division.group
+    (batch, filters, depth, height, width), (tall, wide, *channels) = layer.shape, division.tile
+    window = rows, columns = _taps(layer, 1, division.section[0]), _taps(layer, 2, division.section[1])
+    tall, lanes = tall if height > 1 and rows.dilation <= 2 else 1, math.prod(channels)
+    sections = (layer.window[0], -(-layer.window[1] // rows.length), -(-layer.window[2] // columns.length))
+    slides = [(dilation, before) for _, before, dilation in layer.slides]
+    slides[2] = (columns.dilation, slides[2][1] - columns.before)
+
+    chunk = math.gcd(layer.lanes, division.tile[-1]) if layer.is_gpu else 1
+    source_lanes = lanes if layer.is_depthwise else 1
+    source_chunk = math.gcd(chunk, source_lanes)
+    if layer.is_gpu and not layer.is_last:
+        step = columns.length * columns.dilation * (sections[2] > 1)
+        source_chunk = layer.chunk(x, columns.advance(wide), slides[2][1], step)
+    gradients = Tile((Axis(tall), Axis(wide), *map(Axis, channels)), chunk, not layer.is_gpu)
+    axes = rows.source(tall, are_lanes=False), columns.source(wide, are_lanes=not layer.is_last)
+    source = Tile((*axes, *[Axis(source_lanes)] * layer.is_last), source_chunk, not layer.is_gpu)
+    spread = 1 if layer.is_gpu or layer.is_last else wide
+
+    counts = (depth, -(-height // tall), -(-width // wide))
+    slots = (layer.summed, *sections, -(-filters // lanes)) if layer.is_last else (filters, layer.summed, *sections)
+    tiles, wanted = (
+        batch * math.prod(counts),
+        device.traits.units * (items_per_unit if layer.is_gpu else 4 * group.size),
+    )
+    most_turns = max(_MOST_TERMS * spread // (tall * wide) // (1 if layer.is_gpu else 2), 1)
+    parts = max(-(-tiles // (most_turns * group.size)), wanted // (group.size * math.prod(slots)), 1)
+    turns = -(-tiles // (parts * group.size))
+    parts = -(-tiles // (turns * group.size))
+    w_shape = five_axes(problem.out.shape, 1)
+    scene = ((layer.shape, layer.source_shape), (view(dy), view(x)), tuple([stride for stride, _, _ in layer.slides]))
+    scalars = (
+        *(tuple(map(Divisor, each)) for each in (slots, counts)),
+        (turns * group.size, tiles),
+        w_shape,
+        Divisor(layer.per_group),
+        tuple(slides),
+        scene,
+    )
+    partials = Tensor.dense(x.compute_dtype, (parts, problem.out.size))
+    launch = Launch(
+        "filter_sums.partial",
+        (gradients, source, window, group, spread),
+        (Memory(dy.dtype), Memory(x.dtype), Memory(partials.dtype)),
+        scalars,
+        -(-parts * math.prod(slots) // group.gap) * group.span,
+        group.block(device.traits.wave),
+        max(partials.size, 4 * LONGEST_REACH * max(map(abs, view(x)[3:] + view(dy)[3:]))),
+    )
+    sums, loaded = rows.length * columns.length * lanes, source.size + gradients.size
+    run, slots_each = (source_chunk, _GPU_SLOTS) if layer.is_gpu else (source.shape[-1], 1)
+    operations = turns * (tall * wide * sums + loaded) + 4 * sums * group.size.bit_length()
+    moves = 100 + turns * (60 + 4 * loaded / run)
+    access, registers = (chunk if layer.is_gpu else layer.lanes) * x.itemsize, 32 + sums + loaded * x.itemsize // 4
+    work = Work(
+        problem.nbytes + partials.nbytes,
+        access,
+        slots_each * operations,
+        slots_each * moves,
+        registers,
+        _DEPENDENT_SHARE,
+    )
+
+    chain, operands = Chain(), operand_slots(problem)
+    room, of_dw = chain.temporary(partials), view(problem.out)
+    chain.add(offer("partial", launch, work, device), operands["dy"], operands["x"], room)
+    order = (tuple(map(Divisor, (*w_shape[2:], filters))), (*of_dw[1:], of_dw[0]))
+    pointers = (Memory(partials.dtype), Memory(problem.out.dtype))
+    chain.add(
+        Sets(1, parts, problem.out.size, 1).launch("filter_sums.totals", (), pointers, order, device),
+        room,
+        operands["out"],
+    )
+    return chain.finish(ENGINE, f"{layer.name}-{tile_name(gradients)}-by{rows.length}x{columns.length}")

@@ -1,0 +1,51 @@
+"""What the tiled kernels of all three directions need to know of a problem."""
+
+import math
+
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._devices import Device
+from pyhipdnn._engines import arguments
+from pyhipdnn._ops.conv.launches import five_axes, geometry
+from pyhipdnn._ops.conv.problem import Convolution
+
+LARGEST_STRIDE = 4
+LONGEST_REACH = 32
+"""Of the taps that a kernel holds at once, along a row."""
+
+
+class Layer:
+    """`tiled` is the tensor that work-items divide among them, and `source` the one under the filter's taps."""
+
+    def __init__(self, problem: Convolution, device: Device, is_last: bool) -> None:
+        self.problem, self.device, self.is_last, self.is_gpu = problem, device, is_last, device.traits.is_gpu
+        self.is_transposed = problem.direction == "data"
+        image, response = problem.image, problem.response
+        self.tiled, self.source = (image, response) if self.is_transposed else (response, image)
+        self.shape, self.source_shape = five_axes(self.tiled.shape, 1), five_axes(self.source.shape, 1)
+        self.window, self.slides = five_axes(problem.filters.shape, 1)[2:], geometry(problem)
+        self.per_group, self.summed = self.shape[1] // problem.groups, self.source_shape[1] // problem.groups
+        self.is_depthwise = self.per_group == self.summed == 1
+        self.name = f"{'depthwise' if problem.filters.shape[1] == 1 else 'stem'}-{'last' if is_last else 'first'}"
+        self.lanes = self._lanes()
+        """On a GPU, the most elements of `tiled` in one access. On a CPU, those in a vector. 0 if none suits."""
+
+    def _lanes(self) -> int:
+        # Lanes that are not all of one group must each be a whole group.
+        shared = () if self.is_depthwise or not self.is_last else (self.per_group,)
+        if not self.is_gpu:
+            lanes = arguments.cpu_lanes(self.tiled, self.device.traits)
+            return (
+                0 if shared and (self.per_group < lanes or (self.problem.groups > 1 and shared[0] % lanes)) else lanes
+            )
+        alike = [self.tiled, getattr(self.problem, "residual", None), *[self.source] * (self.is_last and not shared)]
+        bias = [getattr(self.problem, "bias", None)] * self.is_last
+        return math.gcd(
+            *[self.chunk(tensor) for tensor in alike if tensor], *shared, arguments.widest_chunk(self.tiled, bias)
+        )
+
+    def chunk(self, tensor: Tensor, *distances: int) -> int:
+        """The widest access, if tiles start at multiples of these distances."""
+        axis = 1 if self.is_last else tensor.rank - 1
+        steps = list(tensor.steps)
+        steps[axis] = tensor.shape[axis]
+        return arguments.widest_chunk(tensor, [tensor], *steps, *distances)

@@ -1,0 +1,160 @@
+"""Launches of `kernels/depthwise.py`, for the forward and the data direction."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._engines import arguments
+from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.offers import Work, offer, tile_name
+from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Layer
+from pyhipdnn._ops.conv.launches import fused_operands, on_own_operands, view
+from pyhipdnn._ops.conv.rewrites import on_copies
+from pyhipdnn.kernels.lang.launch import Divisor, Launch
+from pyhipdnn.kernels.lang.tiles import Axis, Taps, Tile
+
+_GPU_SLOTS, _DEPENDENT_SHARE = 1.7, 0.25
+"""Fitted on an H200. An instruction counted here takes this many issue slots; few wait, as a tile has many sums."""
+
+
+class FilterRow(NamedTuple):
+    """In equal sections. The source of the first starts `shift` further on than `taps` says, and the next `step`."""
+
+    taps: Taps
+    sections: int
+    shift: int
+    step: int
+
+
+def candidates(layer: Layer) -> list[Candidate]:
+    if not (row := _row(layer)):
+        return []
+    shapes, w = _shapes(layer, row.taps), layer.problem.filters
+    found = [tiled(layer, row, shape) for shape in shapes]
+    if not layer.is_last or _are_filters_last(layer):
+        return found
+    # Otherwise each lane's weight lies in a cache line of its own.
+    order = (0, *range(2, w.rank), 1) if layer.is_transposed and not layer.is_depthwise else (*range(1, w.rank), 0)
+    inner, around = on_copies(layer.problem, {"w": Tensor.dense(w.dtype, w.shape, order)}, layer.device)
+    repacked = (around(tiled(Layer(inner, layer.device, True), row, shape)) for shape in shapes)
+    return found + [dataclasses.replace(candidate, name=f"{candidate.name}-repacked") for candidate in repacked]
+
+
+def _row(layer: Layer) -> FilterRow | None:
+    (stride, before, dilation), width = layer.slides[2], layer.window[2]
+    length = next(n for n in range(min((LONGEST_REACH - 1) // dilation + 1, width), 0, -1) if width % n == 0)
+    fixed = before if length == width and before <= (width - 1) * dilation else 0
+    if not layer.is_transposed:
+        return FilterRow(Taps(length, stride, dilation, fixed), width // length, fixed - before, length * dilation)
+    if any(s > 1 and d > 1 for s, _, d in layer.slides) or (stride > 1 and length < width):
+        return None  # the taps that meet a pixel would follow no simple pattern
+    fixed = fixed or before % stride
+    taps = Taps(length, stride, dilation, fixed, is_transposed=True)
+    return FilterRow(taps, width // length, (before - fixed) // stride, -length * dilation)
+
+
+def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
+    """Rows and columns, and channels if those are last."""
+    lanes, is_long = layer.lanes, taps.source(1, are_lanes=False).length > 11
+    shapes: list[tuple[int, ...]]
+    if not layer.is_gpu:
+        shapes = [(1, 8, lanes) if layer.is_last else (4, lanes)]
+    elif not layer.is_last:
+        shapes = [(2, 8), (4, 4)] if lanes > 2 else [(1, 7 * lanes), (4, lanes)]
+    elif not layer.is_depthwise:
+        shapes = [(1, 4, lanes), (1, 8, min(lanes, 4))]
+    else:
+        shapes = (
+            [(1, 14, min(lanes, 2 if layer.tiled.itemsize == 2 else 1))]
+            if is_long
+            else [(1, 14, min(lanes, 2)), (1, 7, min(lanes, 4))]
+        )
+    # A transposed tile holds whole strides, so that all tiles meet the same taps.
+    multiple = (
+        math.lcm(taps.stride, 1 if layer.is_last or not layer.is_gpu else min(lanes, 4)) if taps.is_transposed else 1
+    )
+    return list(
+        dict.fromkeys(
+            [(rows if layer.tiled.rank > 3 else 1, wide + -wide % multiple, *rest) for rows, wide, *rest in shapes]
+        )
+    )
+
+
+def _weight_view(layer: Layer) -> tuple[int, ...]:
+    filters, channels, *window = view(layer.problem.filters)
+    group = filters * (layer.problem.filters.shape[0] // layer.problem.groups)
+    own, summed = (channels, filters) if layer.is_transposed else (filters, channels)
+    return (group, own, summed, *window, group if layer.is_depthwise else own)
+
+
+def _are_filters_last(layer: Layer) -> bool:
+    w, (group, _, *others, lanes) = layer.problem.filters, _weight_view(layer)
+    chunk = arguments.widest_chunk(w, [w], *others, 0 if layer.is_depthwise else group)
+    return lanes in (0, 1) and (not layer.is_gpu or chunk >= layer.lanes)
+
+
+@functools.lru_cache(256)
+def _tiles(
+    shape: tuple[int, ...], taps: Taps, stride: int, chunk: int, source_chunk: int, source_lanes: int, is_ragged: bool
+) -> tuple[Tile, Tile]:
+    """Of the result and of the source. `stride` is the rows'."""
+    tall, wide, *lanes = shape
+    gaps = (1, 1) if tall == 1 else (stride, 1) if taps.is_transposed else (1, stride)
+    result = Tile((Axis(tall, gap=gaps[0]), Axis(wide), *map(Axis, lanes)), math.gcd(chunk, shape[-1]), is_ragged)
+    axes = Axis(tall, gap=gaps[1], may_start_outside=tall > 1), taps.source(wide, are_lanes=not lanes)
+    return result, Tile((*axes, *[Axis(source_lanes)] * len(lanes)), source_chunk, is_ragged)
+
+
+def _slide(layer: Layer, axis: int) -> tuple[object, ...]:
+    stride, before, dilation = layer.slides[axis]
+    return (
+        layer.window[axis],
+        Divisor(stride),
+        before,
+        *((stride, -dilation) if layer.is_transposed else (1, dilation)),
+    )
+
+
+def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
+    problem, x, taps, traits = layer.problem, layer.source, row.taps, layer.device.traits
+    (batch, channels, depth, height, width), lanes = layer.shape, shape[2] if layer.is_last else 1
+    source_lanes, chunk = lanes if layer.is_depthwise else 1, layer.lanes if layer.is_gpu else 1
+    source_chunk = math.gcd(chunk, source_lanes)
+    if layer.is_gpu and not layer.is_last:
+        source_chunk = layer.chunk(x, taps.advance(shape[1]), row.shift, row.step * (row.sections > 1))
+    result, source = _tiles(shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu)
+    space = (depth, result.axes[0].tiles_along(height), -(-width // shape[1]))
+    counts = (*space, -(-channels // lanes)) if layer.is_last else (channels, *space)
+    layers, rows = (-(-layer.window[a] // (layer.slides[a][0] if layer.is_transposed else 1)) for a in (0, 1))
+    turns, are_filters_last = layer.summed * layers * row.sections, layer.is_last and _are_filters_last(layer)
+    formula, operands = arguments.formula(getattr(problem, "activation", None), x), fused_operands(problem)
+    views = (view(x), _weight_view(layer), view(operands[3]), view(problem.out))
+    scalars = (
+        tuple(map(Divisor, counts)),
+        (layer.source_shape, layer.shape),
+        views,
+        (Divisor(layer.per_group), layer.summed),
+        (turns, (Divisor(layers), Divisor(row.sections))),
+        (_slide(layer, 0), _slide(layer, 1), (row.shift, row.step)),
+        formula.parameters,
+    )
+    launch = Launch(
+        "depthwise.sliding",
+        (formula.name, result, source, taps, are_filters_last, turns > 1 or x.rank == 5),
+        tuple([arguments.known_memory(tensor, x, traits) for tensor in operands]),
+        scalars,
+        batch * math.prod(counts),
+        largest_index=4 * LONGEST_REACH * max(map(abs, views[0][3:] + views[1][5:] + views[2][3:] + views[3][3:])),
+    )
+    weights, run = taps.length * lanes, (source_chunk if layer.is_gpu else source.shape[-1])
+    weight_moves = 3 * taps.length + (0 if not layer.is_last else weights if are_filters_last else 16 * weights)
+    products = result.size * taps.length / (taps.stride if taps.is_transposed else 1)
+    operations = turns * rows * (products + source.size) + result.size * (formula.operations + 2)
+    moves = 80 + 4 * shape[-2] + turns * rows * (4 * source.size / run + weight_moves)
+    slots, registers = _GPU_SLOTS if layer.is_gpu else 1, 24 + result.size + source.size + weights
+    access = (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize
+    work = Work(problem.nbytes, access, slots * operations, slots * moves, registers, _DEPENDENT_SHARE)
+    name = tile_name(result).removeprefix("1x" * layer.is_last)
+    return on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, layer.device))
