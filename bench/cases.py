@@ -54,6 +54,7 @@ def _lrn(x: str, size: int, mode: str = "across", backward: bool = False) -> str
     return f"{f'lrn_backward dy={x}' if backward else 'lrn'} x={x} size={size} alpha=0.5 mode={mode}"
 
 
+_SMALL_PLANE_WINDOWS = ((5, "across"), (3, "within"), (5, "within"))
 _RELU, _RESIDUAL = "activation=relu", "residual={x} activation=relu"
 
 
@@ -78,12 +79,14 @@ def _against_copy(dtype: str, shapes: dict[str, list[str]], peers: tuple[str, ..
         yield _case(f"batch norm{note}", _batchnorm(x, fused), usual_peers, 0.93)
     for x in arrays("lrn"):
         for size in (5,) if note or RGB in x else (3, 5, 7, 9):
-            yield _case(f"LRN{note}", _lrn(x, size), peers, share(0.88, 0.75))
+            yield _case(f"LRN{note}", _lrn(x, size), peers, share(0.88, 0.80 if size > 5 else 0.75))
         no_cupy = tuple(peer for peer in peers if peer != "cupy")
         yield _case(f"LRN backward{note}", _lrn(x, 5, backward=True), no_cupy, share(0.75, 0.55))
         within_peers = tuple(peer for peer in usual_peers if peer != "cupy")
         for size in (3, 5):
             yield _case(f"LRN within{note}", _lrn(x, size, "within"), within_peers, share(0.70, 0.50))
+            if not note:
+                yield _case("LRN within backward", _lrn(x, size, "within", backward=True), (), 0.5)
 
 
 _WINDOWS = ("window=3 stride=2 padding=1", "window=2", "window=3 stride=1 padding=1")
@@ -132,6 +135,34 @@ def _norms(dtype: str) -> Iterator[Case]:
         yield from both_ways("layer norm", f"rms_norm {x} weight={each}", 0.85, 0.7)
 
 
+def _linear(dtype: str) -> Iterator[Case]:
+    for rows, inputs, outputs in ((64, 2048, 1000), (12544, 384, 1536), (12544, 1536, 384), (4096, 4096, 4096)):
+        plain = Problem.parse(f"linear x={dtype}:{rows}x{inputs} w={dtype}:{outputs}x{inputs}")
+        biased = plain.replace(bias=Tensor.parse(f"{dtype}:{outputs}"))
+        for note, problem in (("plain", plain), ("bias", biased), ("bias and GELU", biased.replace(activation="gelu"))):
+            yield Case(f"linear, {note}", problem, ("ours", "torch"))
+        yield Case("linear, backward", plain.gradients()["x"], ("ours", "torch"))
+
+
+_USUAL_DEPTHWISE = (("144x56x56", "3x3", ""), ("672x14x14", "5x5", ""), ("96x56x56", "7x7", ""))
+_OTHER_DEPTHWISE = (
+    *(("96x112x112", "3x3", "stride=2"), ("144x56x56", "5x5", "stride=2"), ("960x7x7", "3x3", "")),
+    *(("256x33x33", "3x3", "dilation=2"), ("128x28x28", "31x31", ""), ("256x1000", "15", "")),
+    *(("32x8x28x28", "3x3x3", ""), ("48x56x56", "3x3", "multiplier")),
+)
+
+
+def _depthwise(layers: tuple[tuple[str, str, str], ...], batch: int, dtype: str, layout: str) -> Iterator[Problem]:
+    """Each layer in its three directions."""
+    for image, taps, options in layers:
+        channels, multiplier = int(image.partition("x")[0]), 2 if options == "multiplier" else 1
+        padding = int(taps.partition("x")[0]) // 2 * (2 if "dilation" in options else 1)
+        w = f"{dtype}:{channels * multiplier}x1x{taps}"
+        geometry = f"groups={channels} padding={padding} {options.removeprefix('multiplier')}"
+        yield (forward := Problem.parse(f"conv x={dtype}:{batch}x{image}{layout} w={w} {geometry}"))
+        yield from forward.gradients().values()
+
+
 def _both(*shapes: str) -> list[str]:
     return [shape + layout for shape in shapes for layout in LAYOUTS]
 
@@ -157,16 +188,20 @@ def gpu_cases() -> Iterator[Case]:
         yield from _against_copy(dtype, usual, ALL_PEERS)
         yield from _against_copy(dtype, unseen, (), ", other shapes")
         yield from _against_copy(dtype, tenfold, (), ", tenfold")
+        for shape, (size, mode) in itertools.product(_both("1024x256x13x13", "1024x1024x7x7"), _SMALL_PLANE_WINDOWS):
+            yield _case("LRN on small planes", _lrn(f"{dtype}:{shape}", size, mode), (), 0.75)
         yield from _pooling(dtype)
         yield from _norms(dtype)
+        yield from _linear(dtype)
         for x in _both(f"{dtype}:1x192x56x56"):
             for text in (_activation(x, "relu"), _batchnorm(x, _RELU), _lrn(x, 5)):
                 yield _case("batch 1", text, ALL_PEERS)
-    for (channels, side, taps), (dtype, layout) in itertools.product(
-        ((144, 56, 3), (672, 14, 5), (96, 56, 7)), (("f16", ":last"), ("f16", ""), ("f32", ""))
-    ):
-        operands = f"x={dtype}:64x{channels}x{side}x{side}{layout} w={dtype}:{channels}x1x{taps}x{taps}"
-        yield _case("depthwise", f"conv {operands} groups={channels} padding={taps // 2}", ("vendor", "torch"))
+    for layers, dtype, layout in itertools.product((_USUAL_DEPTHWISE, _OTHER_DEPTHWISE), DTYPES[:2], LAYOUTS):
+        for problem in _depthwise(layers, 64, dtype, layout):
+            is_usual = layers is _USUAL_DEPTHWISE and (dtype, layout) != ("f32", ":last")
+            group = "depthwise" if is_usual else "other depthwise"
+            group = group if problem.direction == "forward" else f"depthwise gradient, {problem.direction}"
+            yield Case(group, problem, ("ours", "vendor", "torch"))
     for batch in (64, 1):
         yield Case("residual blocks", Blocks(batch), ("tuned", "torch", "torch.compile"))
     for dtype, layout in itertools.product(("float32", "float16", "bfloat16"), ("first", "last")):
@@ -185,6 +220,9 @@ def cpu_cases() -> Iterator[Case]:
             yield _case("CPU pooling", f"adaptive_{name}_pool x={x} size=1", ("torch",))
         for formula in ("relu", "sigmoid", "tanh", "elu", "softplus", "silu", "gelu"):
             yield _case("CPU activation", _activation(f"{dtype}:8x192x56x56", formula), peers)
+    for layout in LAYOUTS:
+        for problem in _depthwise(_USUAL_DEPTHWISE + _OTHER_DEPTHWISE, 8, "f32", layout):
+            yield Case(f"CPU depthwise, {problem.direction}", problem, ("ours", "torch"))
     for layout in ("first", "last"):
         for problem in _convolutions(8, "float32", layout):
             yield Case(f"CPU convolution, channels-{layout}", problem, ("ours", "torch", "onnxruntime"))

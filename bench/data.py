@@ -77,6 +77,8 @@ def require_close(got: np.ndarray, expected: np.ndarray, dtype: str) -> None:
 
 def check(problem: Problem, arrays: list[Any], result: Any, device: Device) -> None:
     """Compares the last image with the reference, or the last channel where statistics cover the batch."""
+    if problem.operator == "conv_backward_weight":
+        return _check_last_filter(problem, *arrays, result, device)
     is_by_channel = problem.operator in ("batchnorm_training", "batchnorm_backward")
     large, small = (np.s_[:, -1:], np.s_[-1:]) if is_by_channel else (np.s_[-1:], np.s_[:])
     last = [
@@ -90,3 +92,12 @@ def check(problem: Problem, arrays: list[Any], result: Any, device: Device) -> N
     expected = problem.apply(getattr(reference, problem.function), last)
     result, expected = (first[0] if isinstance(first, tuple) else first for first in (result, expected))
     require_close(on_host(result[large], device), expected, problem.out.dtype)
+    return None
+
+
+def _check_last_filter(problem: Problem, dy: Any, x: Any, dw: Any, device: Device) -> None:
+    """For its last channel."""
+    geometry = {name: problem.options[name] for name in ("stride", "padding", "dilation")}
+    dy, x = (on_host(array[:, -1:], device) for array in (dy, x))
+    expected = reference.conv_backward_weight(dy, x, (1, 1, *problem.w_shape[2:]), **geometry)
+    require_close(on_host(dw[-1:, -1:], device), expected, problem.out.dtype)

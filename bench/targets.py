@@ -17,16 +17,21 @@ LEADS = {
     "batch norm training backward": (1 / 1.05, min),
     "group norm": (1.0, min),
     "batch 1": (1 / 1.15, min),
-    "depthwise": (1.5, statistics.geometric_mean),
+    "linear": (1 / 1.05, min),
+    "depthwise": (2.0, statistics.geometric_mean),
+    "depthwise gradient": (1.3, statistics.geometric_mean),
     "convolution": (1 / 1.05, statistics.geometric_mean),
     "residual blocks": (1.0, min),
     "CPU LRN": (20.0, min),
     "CPU batch norm": (1.0, min),
     "CPU activation": (1.0, min),
     "CPU pooling": (1.0, min),
+    "CPU depthwise": (1.0, statistics.geometric_mean),
     "CPU convolution": (0.5, statistics.geometric_mean),
 }
 """The fastest peer's time over ours that a group should reach, and how its cases are summed up."""
+FLOORS = {"depthwise gradient": 1 / 1.5, "CPU depthwise": 0.8}
+"""What even the worst case of such a mean should reach."""
 
 
 class Verdict(NamedTuple):
@@ -67,13 +72,11 @@ def verdicts(rows: list[Row]) -> Iterator[Verdict]:
         label = f"{group}: share of copy, worst of {len(members)}"
         yield Verdict(label, min(map(share, members)), limit, not missed, missed)
     for group, members in by_group.items():
-        limit, summary = LEADS.get(group.partition(",")[0], (0, min))
+        kind, peer = group.partition(",")[0], "torch" if group.startswith("CPU") else "fastest peer"
         leads = {row["work"]: lead(row) for row in members if lead(row) is not None}
-        if limit and leads:
-            measured = summary(leads.values()) if all(leads.values()) else 0.0
-            missed = tuple(work for work, ratio in leads.items() if ratio < limit and summary is min)
-            peer = "torch" if group.startswith("CPU") else "fastest peer"
-            label = (
-                f"{group}: {peer}'s time over ours, {'worst' if summary is min else 'geometric mean'} of {len(leads)}"
-            )
-            yield Verdict(label, measured, limit, measured >= limit, missed)
+        for limit, summary in (LEADS.get(kind, (0, min)), (FLOORS.get(kind, 0), min)):
+            if limit and leads:
+                measured = summary(leads.values()) if all(leads.values()) else 0.0
+                missed = tuple(work for work, ratio in leads.items() if ratio < limit and summary is min)
+                label = f"{peer}'s time over ours, {'worst' if summary is min else 'geometric mean'} of {len(leads)}"
+                yield Verdict(f"{group}: {label}", measured, limit, measured >= limit, missed)

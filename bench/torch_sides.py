@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from pyhipdnn import Problem
 from pyhipdnn._devices import Device
+from pyhipdnn._ops.conv.problem import Convolution
 from pyhipdnn._ops.norm.problem import Norm
 from pyhipdnn._ops.pool.problem import Pooling
 
@@ -35,6 +36,18 @@ def tensor(array: Any) -> torch.Tensor | None:
     return shared.view(torch.bfloat16) if is_bfloat16 else shared
 
 
+def _convolution(problem: Convolution) -> Callable[..., torch.Tensor]:
+    padding, wanted = [before for before, _ in problem.padding], int(problem.direction == "weight")
+    geometry = (None, problem.stride, padding, problem.dilation, False, [0] * len(padding), problem.groups)
+
+    def gradient(dy: Any, other: Any) -> torch.Tensor:
+        unread = torch.empty_strided(problem.out.shape, problem.out.steps, dtype=dy.dtype, device=dy.device)
+        x, w = (other, unread) if wanted else (unread, other)
+        return torch.ops.aten.convolution_backward(dy, x, w, *geometry, [not wanted, bool(wanted), False])[wanted]
+
+    return (lambda x, w, *_: torch.convolution(x, w, *geometry)) if problem.direction == "forward" else gradient
+
+
 def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
     options = problem.options
     if activation := options.get("activation"):
@@ -51,11 +64,6 @@ def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
         if options["mode"] == "across":
             return functional.local_response_norm(x, size, alpha)
         return x * (1 + alpha * functional.avg_pool2d(x * x, size, 1, size // 2)) ** -0.75
-
-    def conv(x: Any, w: Any, *_: None) -> torch.Tensor:
-        return functional.conv2d(
-            x, w, None, options["stride"], [p[0] for p in options["padding"]], 1, options["groups"]
-        )
 
     def pool(x: Any) -> torch.Tensor:
         if "window" not in options:
@@ -79,6 +87,16 @@ def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
         y = y if residual is None else y + residual
         return activate(y) if activation else y
 
+    def linear(x: Any, w: Any, bias: Any, _: None) -> torch.Tensor:
+        y = functional.linear(x, w, bias)
+        return activate(y) if activation else y
+
+    if isinstance(problem, Convolution):
+        return _convolution(problem)
+    if problem.operator == "linear":
+        return linear
+    if problem.operator == "linear_backward":
+        return lambda dy, x, w: (dy @ w, dy.T @ x, dy.sum(0))
     if isinstance(problem, Norm):
         return norm
     if problem.operator.startswith("resize"):
@@ -90,9 +108,7 @@ def _forward(problem: Problem) -> Callable[..., torch.Tensor]:
     if isinstance(problem, Pooling):
         is_routed = problem.is_backward and problem.operator.startswith("adaptive_max")  # amax shares among ties
         return functools.partial(functional.adaptive_max_pool2d, output_size=1) if is_routed else pool
-    return {"batchnorm": batchnorm, "lrn": lrn, "conv": conv}.get(
-        problem.operator.removesuffix("_backward")
-    ) or activate
+    return {"batchnorm": batchnorm, "lrn": lrn}.get(problem.operator.removesuffix("_backward")) or activate
 
 
 def _bound_norm(function: Callable[..., torch.Tensor], tensors: dict[str, Any]) -> Call:
@@ -110,7 +126,7 @@ def _bound(problem: Problem, function: Callable[..., torch.Tensor], device: Devi
             return _bound_norm(function, dict(zip(problem.INPUTS, tensors, strict=True)))
         if problem.operator == "softmax_backward":
             return functools.partial(torch._softmax_backward_data, *tensors, problem.axis, tensors[0].dtype)
-        if not problem.operator.endswith("_backward"):
+        if problem.operator == "linear_backward" or not problem.operator.endswith("_backward"):
             return functools.partial(function, *tensors)
         dy, x = tensors[0], tensors[1] if len(tensors) > 1 else tensor(data.random(problem.out, device))
         x.requires_grad_()

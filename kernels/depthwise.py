@@ -12,7 +12,7 @@ import numpy as np
 from .formulas import Parameters, formula
 from .lang.hints import Pointer, Scalars
 from .lang.indexing import dot, short, unravel
-from .lang.memory import load, present, store
+from .lang.memory import load, prefetch, present, store
 from .lang.packs import Static, inlined
 from .lang.reductions import product_adder
 from .lang.shapes import filled
@@ -90,12 +90,18 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_filters_last:
             origin = dot((group, within, summed, front, 0, section * length), of_w)
             column = strip * advance + shift + section * section_step
             tap, line = first_meeting(row, high)
+            newest = line
             while tap < high[_TAPS]:
                 if -above <= line < x_shape[3]:
                     values = load(read, x, place((n, group * groups[1] + summed, plane, line, column), x_shape, of_x))
                     total = add_row(total, values, load_weights(w, origin + tap * of_w[4], of_w, remaining))
                 tap, line = tap + high[_TAP_STEP], line + high[_SOURCE_STEP]
+            if is_last:  # the next tile along the row, in the one row that is new to it
+                ahead = (n, group * groups[1] + summed, plane, max(line - high[_SOURCE_STEP], newest), column + advance)
+                prefetch(read, x, place(ahead, x_shape, of_x))
         at = (n, channel, depth, row, strip * wide)
+        if is_last:
+            prefetch(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))
         if present(bias):
             total = total + load(bias_tile, bias, (channel, ((0, remaining),)))
         if present(residual):

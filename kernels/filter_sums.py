@@ -11,7 +11,7 @@ import numpy as np
 from .lang.groups import group_number, group_sum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import dot, unravel
-from .lang.memory import load, read, store, write
+from .lang.memory import load, prefetch, read, store, write
 from .lang.packs import Static, inlined
 from .lang.reductions import lane_sum, layer_sum, product_adder
 from .lang.shapes import filled, only
@@ -19,6 +19,9 @@ from .lang.tiles import Axis, Group, Taps, Tile
 from .partials import no_sum, share_of
 from .sums import added
 from .volumes import placer, positions
+
+_AHEAD = 16
+"""Columns."""
 
 
 def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread: int) -> Any:
@@ -35,6 +38,7 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
     in_lanes = (np.moveaxis(a.reshape(tall * wide // spread, spread, *a.shape[2:]), 1, -1) for a in (of_x, of_dy))
     add_products = product_adder(*(a.reshape(*a.shape[:3], -1) for a in in_lanes))
     place, dy_tile, x_tile = placer(gradients), Static(gradients), Static(source)
+    is_last = len(gradients.axes) == 3
 
     @inlined
     def add_tile(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
@@ -46,6 +50,9 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
         )
         if not 0 <= depth < x_shape[2]:
             return sums
+        if is_last:
+            prefetch(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + _AHEAD), dy_shape, dy_view))
+            prefetch(x_tile, x, place((at[0], start[0], depth, row, column + _AHEAD * strides[2]), x_shape, x_view))
         values = load(x_tile, x, place((at[0], start[0], depth, row, column), x_shape, x_view))
         return add_products(sums, values, load(dy_tile, dy, place(at, dy_shape, dy_view)))
 
@@ -59,10 +66,16 @@ def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tupl
     return gradients._replace(axes=(Axis(), Axis(), gradients.axes[2])), source._replace(axes=(*axes, source.axes[2]))
 
 
-def partial(gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int) -> Any:
-    """The partial results have the shape (parts, summed channels, depth, rows, columns, filters)."""
+def partial(
+    gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int, takes_turns: bool
+) -> Any:
+    """The partial results have the shape (parts, summed channels, depth, rows, columns, filters).
+
+    Members that run side by side take turns, so that they read neighbouring tiles. Otherwise each has a run of them.
+    """
     is_last, own, (tall, wide) = len(gradients.axes) == 3, Static(group), gradients.shape[:2]
-    lanes, size, rows, columns = gradients.shape[2] if is_last else 1, group.size, window[0].length, window[1].length
+    lanes, rows, columns = gradients.shape[2] if is_last else 1, window[0].length, window[1].length
+    size, step = group.size, group.size if takes_turns else 1
     add_tile = _tile_adder(gradients, source, window, spread)
     add_pixel = _tile_adder(*_one_pixel(gradients, source, window), window, 1)
     spread_sums = Static(Tile((Axis(rows), Axis(columns), Axis(lanes * spread))))
@@ -71,7 +84,7 @@ def partial(gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Gro
     @inlined
     def share(dy: Pointer, x: Pointer, turns: Scalars, counts: Scalars, k: int, start: Scalars, scene: Scalars) -> Pack:
         spread_out = filled(spread_sums, x, 0.0)
-        for turn in range(turns[0], turns[1], size):
+        for turn in range(turns[0], turns[1], step):
             n, depth, band, strip = unravel(turn, counts)
             spread_out = add_tile(spread_out, dy, x, (n, k, depth, band * tall, strip * wide), start, scene)
         if is_last:  # noqa: SIM108  (Numba drops only the other branch of a statement)
@@ -82,7 +95,7 @@ def partial(gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Gro
         if checksum != checksum:
             # The zeros beyond dy's edge may have met an Inf or a NaN that no window holds. So go pixel by pixel.
             sums, shape = filled(result, x, 0.0), scene[0][0]
-            for turn in range(turns[0], turns[1], size):
+            for turn in range(turns[0], turns[1], step):
                 n, depth, band, strip = unravel(turn, counts)
                 for row in range(band * tall, min(band * tall + tall, shape[3])):
                     for column in range(strip * wide, min(strip * wide + wide, shape[4])):
@@ -97,16 +110,18 @@ def partial(gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Gro
             part, summed, front, top, left, k = unravel(group_number(own, item), axes)
         else:
             part, k, summed, front, top, left = unravel(group_number(own, item), axes)
-        (in_part, in_all), k, top, left = tiles, k * lanes, top * rows, left * columns
+        (turns, in_all), k, top, left = tiles, k * lanes, top * rows, left * columns
         channel = unravel(k, (per_group,))[0] * w_shape[1] + summed
         (deep, high, across) = slides
         start = (channel, front * deep[0] - deep[1], top * high[0] - high[1], left * across[0] - across[1])
-        total, stop = filled(result, x, -0.0), min((part + 1) * in_part, in_all)
+        total = filled(result, x, -0.0)
         first, last = members(own, item)
         for member in range(first, last):
-            total = total + share(dy, x, (part * in_part + member, stop), counts, k, start, scene)
+            tile = part * turns * size + member * (1 if takes_turns else turns)
+            if tile < in_all:
+                total = total + share(dy, x, (tile, min(tile + turns * step, in_all)), counts, k, start, scene)
         total = group_sum(own, item, total)
-        if is_leader(own, item) and part * in_part < in_all:
+        if is_leader(own, item) and part * turns * size < in_all:
             filters, channels, depth, height, width = w_shape
             origin = ((part * channels + summed) * depth + front) * height * width * filters
             store(

@@ -13,13 +13,14 @@ from numba import types
 from numba.extending import intrinsic
 
 from .access import Access, Bounds, Line, guarded
-from .hardware import I64, TRUE, Value
+from .hardware import I32, I64, TRUE, GPUHardware, Value, call, hardware
 from .indexing import entries, indices, widened
 from .packs import Pack, Typed, static
 from .tiles import Axis, Tile
 from .vectors import Vector
 
 SCALAR = Tile((Axis(),))
+_READ_DATA_AND_KEEP_IT = I32(0), I32(3), I32(1)
 
 
 def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Access, list[Line]]:
@@ -100,6 +101,21 @@ load_flat, store_flat = _accesses(_flat)
 
 A fourth entry is an offset from which the start and the end count. The first three must then be `short`.
 """
+
+
+@intrinsic
+def prefetch(typing_context: Any, tile: Any, pointer: Any, place: Any) -> Typed:
+    """Asks a CPU for the start of each row, wherever that lies. Its own prefetcher follows only plain streams."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        if not isinstance(hardware(), GPUHardware):
+            for line in _placed(context, builder, signature, arguments)[1]:
+                address = builder.add(line.origin, builder.mul(line.shift, I64(pointer.itemsize)))
+                row = builder.inttoptr(address, ir.IntType(8).as_pointer())
+                call(builder, "llvm.prefetch.p0", ir.VoidType(), row, *_READ_DATA_AND_KEEP_IT)
+        return context.get_dummy_value()
+
+    return types.none(tile, pointer, place), codegen
 
 
 @intrinsic

@@ -34,12 +34,10 @@ def candidates(layer: Layer) -> list[Candidate]:
 def _divisions(layer: Layer) -> list[Division]:
     lanes, is_small = layer.lanes, math.prod(layer.window[1:]) <= 9
     if not layer.is_gpu:
-        section = (3, 3) if is_small else (1, 11)
-        return (
-            [Division((2, 4, lanes) if is_small else (1, 8, lanes), section, Group(4))]
-            if layer.is_last
-            else [Division((4, lanes), section, Group(16))]
-        )
+        section, width = (3, 3) if is_small else (1, 16), layer.shape[4]
+        if layer.is_last:
+            return [Division((1, 7 if width % 7 == 0 else 8, lanes), section, Group(8 if is_small else 32))]
+        return [Division((7, 8) if width <= 8 else (4, lanes * (1 + (width > lanes))), section, Group(8))]
     if layer.is_last:
         lanes = min(lanes, 4 if is_small else 2, 8 // layer.tiled.itemsize)
         return [Division((2, 4, lanes), (5, 7) if lanes > 1 else (7, 7), Group(4, 8))]
@@ -76,19 +74,18 @@ def summed(layer: Layer, division: Division, items_per_unit: int = _ITEMS_PER_UN
 
     counts = (depth, -(-height // tall), -(-width // wide))
     slots = (layer.summed, *sections, -(-filters // lanes)) if layer.is_last else (filters, layer.summed, *sections)
-    tiles, wanted = (
-        batch * math.prod(counts),
-        device.traits.units * (items_per_unit if layer.is_gpu else 4 * group.size),
-    )
-    most_turns = max(_MOST_TERMS * spread // (tall * wide) // (1 if layer.is_gpu else 2), 1)
-    parts = max(-(-tiles // (most_turns * group.size)), wanted // (group.size * math.prod(slots)), 1)
-    turns = -(-tiles // (parts * group.size))
+    tiles, most_turns = batch * math.prod(counts), max(_MOST_TERMS * spread // (tall * wide), 1)
+    if layer.is_gpu:
+        wanted = device.traits.units * items_per_unit // (group.size * math.prod(slots))
+        turns = min(-(-tiles // (max(wanted, 1) * group.size)), most_turns)
+    else:  # it adds the members' sums one after another, which counts too
+        turns = max(most_turns // 2, 1)
     parts = -(-tiles // (turns * group.size))
     w_shape = five_axes(problem.out.shape, 1)
     scene = ((layer.shape, layer.source_shape), (view(dy), view(x)), tuple([stride for stride, _, _ in layer.slides]))
     scalars = (
         *(tuple(map(Divisor, each)) for each in (slots, counts)),
-        (turns * group.size, tiles),
+        (turns, tiles),
         w_shape,
         Divisor(layer.per_group),
         tuple(slides),
@@ -97,7 +94,7 @@ def summed(layer: Layer, division: Division, items_per_unit: int = _ITEMS_PER_UN
     partials = Tensor.dense(x.compute_dtype, (parts, problem.out.size))
     launch = Launch(
         "filter_sums.partial",
-        (gradients, source, window, group, spread),
+        (gradients, source, window, group, spread, layer.is_gpu),
         (Memory(dy.dtype), Memory(x.dtype), Memory(partials.dtype)),
         scalars,
         -(-parts * math.prod(slots) // group.gap) * group.span,
@@ -106,8 +103,9 @@ def summed(layer: Layer, division: Division, items_per_unit: int = _ITEMS_PER_UN
     )
     sums, loaded = rows.length * columns.length * lanes, source.size + gradients.size
     run, slots_each = (source_chunk, _GPU_SLOTS) if layer.is_gpu else (source.shape[-1], 1)
-    operations = turns * (tall * wide * sums + loaded) + 4 * sums * group.size.bit_length()
-    moves = 100 + turns * (60 + 4 * loaded / run)
+    turns_taken = tiles / (parts * group.size)
+    operations = turns_taken * (tall * wide * sums + loaded) + 4 * sums * group.size.bit_length()
+    moves = 100 + turns_taken * (60 + 4 * loaded / run)
     access, registers = (chunk if layer.is_gpu else layer.lanes) * x.itemsize, 32 + sums + loaded * x.itemsize // 4
     work = Work(
         problem.nbytes + partials.nbytes,

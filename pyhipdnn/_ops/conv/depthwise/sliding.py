@@ -60,7 +60,15 @@ def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
     lanes, is_long = layer.lanes, taps.source(1, are_lanes=False).length > 11
     shapes: list[tuple[int, ...]]
     if not layer.is_gpu:
-        shapes = [(1, 8, lanes) if layer.is_last else (4, lanes)]
+        width = layer.shape[4]
+        fitted = (
+            [(1, 7, lanes)] * (width % 7 == 0)
+            if layer.is_last
+            else [(7, 8)]
+            if width <= 8
+            else [(4, 2 * lanes)] * (width > lanes)
+        )
+        shapes = [(1, 8, lanes) if layer.is_last else (4, lanes), *fitted]
     elif not layer.is_last:
         shapes = [(2, 8), (4, 4)] if lanes > 2 else [(1, 7 * lanes), (4, lanes)]
     elif not layer.is_depthwise:
