@@ -4,6 +4,7 @@ A side takes a problem and returns its alternatives, of which the fastest counts
 """
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -95,6 +96,13 @@ def cupy(problem: Problem, device: Device) -> list[Binder]:
 
     function = {"activation": activate, "batchnorm": batchnorm, "lrn": lrn}[problem.operator]
     return [lambda arrays: functools.partial(function, *arrays)]
+
+
+def ndimage(problem: Problem, device: Device) -> list[Binder]:
+    """SciPy's filter of one plane, or CuPy's."""
+    correlate = importlib.import_module("cupyx.scipy.ndimage" if device.kind == "gpu" else "scipy.ndimage").correlate
+    mode = {"zeros": "constant", "symmetric": "reflect"}[problem.padding_mode]
+    return [lambda arrays: functools.partial(correlate, arrays[0], arrays[1][0], data.empty(problem.out, device), mode)]
 
 
 def onnxruntime(problem: Problem, device: Device) -> list[Binder]:

@@ -1,13 +1,17 @@
 """Each test is written once and runs on every device present, through the `device` fixture."""
 
+import dataclasses
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from pyhipdnn._core.errors import Unavailable
 from pyhipdnn._devices import find_device
+from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._devices.host import CPU
 
 settings.register_profile("ci", derandomize=True, deadline=None, max_examples=30, suppress_health_check=HealthCheck)
 settings.register_profile("thorough", settings.get_profile("ci"), derandomize=False, max_examples=1000)
@@ -41,6 +45,21 @@ def device(request):
 def gpu(request):
     """For what only a GPU has. Like `device`, it puts "gpu" in the test's id, so `-k gpu` selects it."""
     return present(request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu_with_a_gpus_tiles():
+    """The CPU, and a device that chooses kernels and accesses memory as a GPU does, but runs them there."""
+    device, chooser = CPU(), AbsentGPU("sm_90")
+    device.traits = dataclasses.replace(device.traits, arch=f"{device.traits.arch},unmasked")  # a cache key of its own
+
+    def load(planned):
+        with mock.patch("pyhipdnn.kernels.targets.cpu.CPUHardware.has_masked_accesses", False):
+            planned.seconds = 0
+            return device.load(planned)
+
+    chooser.load = load
+    return device, chooser
 
 
 @pytest.fixture

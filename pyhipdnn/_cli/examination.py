@@ -3,7 +3,7 @@
 import contextlib
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pyhipdnn._cli import diagnoses, trial
 from pyhipdnn._cli.diagnoses import Finding
@@ -13,7 +13,9 @@ from pyhipdnn._devices import Device, cpu, find_device, gpu
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compilers import GPU_MAKERS, CompilerFailed, CompilerProcess, compilers_for
 from pyhipdnn._devices.installation import Installation
+from pyhipdnn._engines.blas.libraries import LOADERS, CuBLAS, RocBLAS
 from pyhipdnn._engines.vendor import CuDNN, MIOpen
+from pyhipdnn._engines.vendor.library import Library
 
 _COMMON_ARCH = {"hip": "gfx942", "cuda": "sm_90"}
 _AGREES = "its convolution agrees with the reference"
@@ -71,7 +73,7 @@ def _with_gpu(device: Device, installation: Installation) -> Iterator[Finding]:
         yield diagnoses.rocm(installation)
     yield _cupy_kernel(device, installation)
     yield from _compilers(device, installation)
-    yield _library(device)
+    yield from _libraries(device)
 
 
 def _without_gpu(target: str, installation: Installation, failure: str) -> Iterator[Finding]:
@@ -81,7 +83,7 @@ def _without_gpu(target: str, installation: Installation, failure: str) -> Itera
     yield diagnoses.cupy(target, installation, failure)
     device = AbsentGPU(_COMMON_ARCH[target])
     yield from _compilers(device, installation)
-    yield _library(device)
+    yield from _libraries(device)
 
 
 def _cupy_kernel(device: Device, installation: Installation) -> Finding:
@@ -123,18 +125,26 @@ def _compiler(name: str, device: Device, installation: Installation) -> tuple[Fi
     return Finding(name, "ok", f"{compiles}, and {_AGREES}"), True
 
 
-def _library(device: Device) -> Finding:
-    engine = MIOpen() if device.traits.target == "hip" else CuDNN()
+def _libraries(device: Device) -> list[Finding]:
+    is_amd = device.traits.target == "hip"
+    vendor = MIOpen() if is_amd else CuDNN()
+    return [
+        _library(device, vendor.calls.library_type, vendor.library, lambda: trial.try_vendor(device, vendor)),
+        _library(device, RocBLAS if is_amd else CuBLAS, LOADERS[device.traits.target], lambda: trial.try_blas(device)),
+    ]
+
+
+def _library(device: Device, kind: type[Library], load: Callable[[], Library], attempt: Callable[[], None]) -> Finding:
     try:
-        library = engine.library()
+        library = load()
     except Unavailable as error:
-        return diagnoses.library(engine.calls.library_type, str(error))
+        return diagnoses.library(kind, str(error))
     lacking = f", without {', '.join(library.missing)}" if library.missing else ""
     found = f"{library.version} from {library.path}{lacking}"
     if isinstance(device, AbsentGPU):
         return Finding(library.title, "ok", found)
     try:
-        trial.try_vendor(device, engine)
+        attempt()
     except trial.WrongResult as error:
         return diagnoses.wrong_result(library.title, f"{found}, but {error}")
     except (Declined, RuntimeError) as error:

@@ -2,8 +2,10 @@
 
 import copy
 import itertools
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from pyhipdnn import reference
@@ -12,6 +14,7 @@ from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._costs import known_costs
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import Candidate, Engine
+from pyhipdnn._engines.blas.products import product
 from pyhipdnn._engines.steps import best
 from pyhipdnn._planning.choice import preference
 from pyhipdnn.kernels.lang.launch import CodeObject, Kernel
@@ -47,6 +50,17 @@ def try_vendor(device: Device, engine: Engine) -> None:
         _run(preference(_PROBLEM, known_costs(device), alone)[0].candidate, device)
 
 
+def try_blas(device: Device) -> None:
+    """NumPy unfolds the windows, for the same reason."""
+    windows = sliding_window_view(_X, (_TAPS, _TAPS), (2, 3)).transpose(0, 1, 4, 5, 2, 3)
+    matrices = _W.reshape(1, len(_W), -1), windows.reshape(len(_X), -1, _SIDE**2)
+    unwritten = np.full((*_PROBLEM.out.shape[:2], _SIDE**2), np.nan, np.float32)
+    a, b, c = (Tensor.dense("float32", array.shape) for array in (*matrices, unwritten))
+    with device.selected():
+        candidate = product(a.broadcast((len(_X), *a.shape[1:])), b, c, device, allow_tf32=False)
+        _compare(_result(candidate, [*map(np.ascontiguousarray, matrices), unwritten], device))
+
+
 def try_cupy(device: Device) -> None:
     x, w = device.upload(_X), device.upload(_W)
     terms = (
@@ -57,12 +71,16 @@ def try_cupy(device: Device) -> None:
 
 
 def _run(candidate: Candidate, device: Device) -> None:
-    unwritten = np.full(_PROBLEM.out.shape, np.nan, np.float32)
-    arrays = {"x": device.upload(_X), "w": device.upload(_W), "out": device.upload(unwritten)}
-    addresses = [device.address(arrays[name]) if name in arrays else 0 for name in (*_PROBLEM.INPUTS, "out")]
+    _compare(_result(candidate, [_X, _W, None, None, np.full(_PROBLEM.out.shape, np.nan, np.float32)], device))
+
+
+def _result(candidate: Candidate, operands: list[Any], device: Device) -> NDArray[np.float32]:
+    """The last operand, afterwards."""
+    arrays = [None if array is None else device.upload(array) for array in operands]
+    addresses = [0 if array is None else device.address(array) for array in arrays]
     workspace = device.allocate(candidate.workspace_size)
     candidate.prepare()(addresses, device.address(workspace), device.stream())
-    _compare(device.download(arrays["out"]))
+    return device.download(arrays[-1]).reshape(_PROBLEM.out.shape)
 
 
 def _compare(result: NDArray[np.float32]) -> None:

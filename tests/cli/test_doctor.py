@@ -166,7 +166,7 @@ def test_each_part_of_this_device_gives_the_references_convolution(device):
     assert device.traits.name in result.stdout
     agreeing = [line[:15].strip() for line in result.stdout.splitlines() if "agrees with the reference" in line]
     assert {compilers_for(device.traits.target)[0], *["CuPy kernel"] * (device.kind == "gpu")} <= set(agreeing)
-    assert bool({"MIOpen", "cuDNN"} & set(agreeing)) or device.kind == "cpu"
+    assert len({"MIOpen", "cuDNN", "rocBLAS", "cuBLAS"} & set(agreeing)) == 2 * (device.kind == "gpu")
 
 
 def test_a_kernel_that_runs_but_writes_nothing_fails(monkeypatch):

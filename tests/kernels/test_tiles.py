@@ -1,7 +1,5 @@
 """The tiled kernels. The GPU's tiles run on the CPU target here, so their index arithmetic is checked without a GPU."""
 
-import dataclasses
-from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -10,12 +8,10 @@ from hypothesis import strategies as st
 from pyhipdnn import Problem
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._accuracy.expectations import THOROUGH
-from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn.kernels.lang import launch
-from pyhipdnn.kernels.targets.cpu import CPUHardware
 
 PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
 DEPTHWISE = "bias=f32:8 groups=8 padding=1:1,1:0"
@@ -74,21 +70,6 @@ VARIANTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def stand_in():
-    """Chooses kernels and accesses memory as a GPU does, and runs on the CPU."""
-    device, chooser = CPU(), AbsentGPU("sm_90")
-    device.traits = dataclasses.replace(device.traits, arch=f"{device.traits.arch},unmasked")  # a cache key of its own
-
-    def load(planned):
-        with mock.patch.object(CPUHardware, "has_masked_accesses", False):
-            planned.seconds = 0
-            return device.load(planned)
-
-    chooser.load = load
-    return device, chooser
-
-
 def check(text, name, devices, data="ordinary"):
     problem, (device, chooser) = Problem.parse(text), devices
     offered = {candidate.name: candidate for candidate in Handwritten().candidates(problem, chooser)}
@@ -98,27 +79,29 @@ def check(text, name, devices, data="ordinary"):
 
 
 @pytest.mark.parametrize(("text", "name"), VARIANTS.items(), ids=VARIANTS.values())
-def test_variant(text, name, stand_in):
-    assert {kernel.index_dtype for kernel in check(text, name, stand_in).kernels} == {"int32"}
+def test_variant(text, name, cpu_with_a_gpus_tiles):
+    assert {kernel.index_dtype for kernel in check(text, name, cpu_with_a_gpus_tiles).kernels} == {"int32"}
 
 
 @pytest.mark.parametrize(("text", "name"), list(VARIANTS.items())[1::3], ids=list(VARIANTS.values())[1::3])
-def test_variant_with_long_indices(text, name, stand_in, monkeypatch):
+def test_variant_with_long_indices(text, name, cpu_with_a_gpus_tiles, monkeypatch):
     monkeypatch.setattr(launch, "SHORT_INDEX_LIMIT", 0)
-    assert {kernel.index_dtype for kernel in check(text, name, stand_in).kernels} == {"int64"}
+    assert {kernel.index_dtype for kernel in check(text, name, cpu_with_a_gpus_tiles).kernels} == {"int64"}
 
 
 @pytest.mark.parametrize(("size", "name"), [(3, "flat-1x8"), (5, "flat-1x8"), (5, "squares-4x3w1-walking")])
 @settings(max_examples=40)
 @given(planes=st.integers(1, 5), height=st.integers(1, 45), width=st.sampled_from([19, 21, 43]))
-def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height, width, stand_in):
+def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height, width, cpu_with_a_gpus_tiles):
     for data in ("ordinary", "extreme"):
-        check(f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, stand_in, data)
+        check(
+            f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, cpu_with_a_gpus_tiles, data
+        )
 
 
 @pytest.mark.parametrize("text", [text for text in VARIANTS if "max_pool" in text])
-def test_maxima_among_nan_and_nothing_but_negative_infinity(text, stand_in):
-    check(text, VARIANTS[text], stand_in, "extreme")
+def test_maxima_among_nan_and_nothing_but_negative_infinity(text, cpu_with_a_gpus_tiles):
+    check(text, VARIANTS[text], cpu_with_a_gpus_tiles, "extreme")
 
 
 def test_the_cpu_takes_long_planes_one_at_a_time():

@@ -138,7 +138,6 @@ def test_after_fork():
 @pytest.mark.parametrize(
     ("text", "target", "reason"),
     [
-        ("conv x=f32:1x2x5 w=f32:3x2x3", "hip", "only on the CPU"),
         ("conv x=f32:0x2x5 w=f32:3x2x3", "cpu", "empty"),
         ("lrn x=f32:1x2x5 size=3", "cpu", "only convolutions"),
     ],

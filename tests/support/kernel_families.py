@@ -2,7 +2,9 @@
 
 import ast
 from pathlib import Path
+from unittest import mock
 
+import host_products
 from amd_code import tiles_of
 
 import pyhipdnn.kernels
@@ -12,10 +14,12 @@ from pyhipdnn._core.tensor import SHORT_NAMES
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compiler_pool import CompilerPool
 from pyhipdnn._devices.kernel_cache import Entry
+from pyhipdnn._engines.blas import BLAS
 from pyhipdnn._engines.handwritten import Handwritten
 
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
 MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax", "matmul", "reduce", "pointwise")
+MODULES += ("filter_sums", "unfolding")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -45,6 +49,7 @@ conv x=T:1x8x9x16 w=T:8x1x3x3 bias=T:8 padding=1 groups=8 activation=relu
 conv x=T:1x8x9x9:last w=T:8x1x5x5 padding=2 stride=2 groups=8 activation=relu
 conv_backward_data dy=T:1x4x3x3 w=T:4x3x3x3 x_shape=1,3,6,6 padding=1 stride=2
 conv_backward_weight dy=T:1x4x3x3 x=T:1x3x6x6 w_shape=4,3,3,3 padding=1 stride=2
+conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
 max_pool x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
 max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
@@ -77,6 +82,8 @@ lrn x=T:1x2x9x16 size=9 alpha=0.5 mode=within
 lrn_backward dy=T:1x12x4x8 x=T:1x12x4x8 size=11 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
 conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
+conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 groups=8
+conv_backward_weight dy=T:1x8x9x9:last x=T:1x8x9x9:last w_shape=8,1,7,7 padding=3 groups=8
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
@@ -121,6 +128,10 @@ def launches(arch, dtype):
     for problem in problems(dtype):
         for candidate in Handwritten().candidates(problem, device):
             candidate.prepare()
+    forward = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x8x6x6:last w={SHORT_NAMES[dtype]}:4x8x3x3:last")
+    with mock.patch("pyhipdnn._ops.conv.blas.gpu.product", host_products.product):
+        for problem in (forward, forward.gradients()["x"]):
+            BLAS().candidates(problem, device)[0].prepare()
     return list(device.launches.values())
 
 
@@ -148,7 +159,7 @@ def all_factories(dtype):
     unused = [
         "batchnorm.planes",
         "batchnorm.columns",
-        *["lrn_within.flat", "lrn_within.walking"] * (dtype == "float64"),
+        *["lrn_within.flat", "lrn_within.walking", "lrn_within.walking_backward"] * (dtype == "float64"),
     ]
     return factories - set(unused)
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from pyhipdnn import reference
-from pyhipdnn._accuracy.cases import FORMATS, PlantedFault, Scene, awkward_views, with_gradients
+from pyhipdnn._accuracy.cases import FORMATS, LAYOUTS, PlantedFault, Scene, awkward_views, with_gradients
 from pyhipdnn._core.problem import Problem
+from pyhipdnn._ops.conv.problem import PADDING_MODES
 
 
 def _convolutions(x: str, w: str, geometry: str) -> list[str]:
@@ -33,8 +34,11 @@ def full() -> Iterator[str]:
         )
         yield from _convolutions(x, w, "padding=1")
         yield from _convolutions(planes, taps, "padding=1 groups=16")
+        yield from _convolutions(x, f"{dtype}:24x16x1x1", "")
         yield _fused_conv(x, w, "padding=1")
     yield from _geometries()
+    yield from _few_channels()
+    yield from _forms()
     for view, _, _ in awkward_views():
         yield from _convolutions(str(view), f"{view.dtype}:4x6x3x3", "padding=1")
 
@@ -56,6 +60,32 @@ def _geometries() -> Iterator[str]:
     yield _fused_conv("f16:2x16x13x24:last", "f16:16x1x5x5:last", "stride=2 padding=2 groups=16", "clamp,upper:1.5")
     yield _fused_conv("f32:2x6x13x17", "f32:10x6x3x3", "padding=same stride=2", "silu")
     yield "conv_transpose x=f16:2x8x7x9:last w=f16:8x3x3x4:last bias=f32:6 stride=3,2 dilation=1,2 groups=2"
+
+
+def _few_channels() -> Iterator[str]:
+    for layout in LAYOUTS:
+        for x, w, geometry in (
+            ("2x16x14x14", "16x1x5x5", "padding=2 groups=16"),
+            ("2x16x15x24", "16x1x3x3", "stride=2 padding=0:1,0:1 groups=16"),
+            ("2x8x17x19", "8x1x3x3", "dilation=6,2 padding=same groups=8"),
+            ("2x8x5x7x8", "16x1x3x2x3", "stride=2,1,1 padding=1 groups=8"),
+            ("1x8x12x40", "8x1x31x31", "padding=same groups=8"),
+            ("2x8x200", "8x1x45", "padding=50 groups=8"),
+            ("2x3x19x24", "16x3x3x3", "stride=2 padding=1"),
+            ("24x16x56x56", "16x1x7x7", "padding=3 groups=16"),  # several parts of a weight gradient
+        ):
+            yield from _convolutions(f"f16:{x}:{layout}", f"f16:{w}", geometry)
+
+
+def _forms() -> Iterator[str]:
+    for mode in PADDING_MODES[1:]:
+        yield from _convolutions("f32:2x6x7x9", "f32:5x6x3x4", f"padding=2:6,3:0 padding_mode={mode}")
+    yield from _convolutions("f16:13x17x3", "f16:3x1x5x5", "groups=3 channel_axis=-1 padding=full padding_mode=reflect")
+    yield from _convolutions("f32:5x41x57x48", "f32:64x48x3x3", "channel_axis=3 padding=1 padding_mode=symmetric")
+    yield from _convolutions("f32:4x16x33x37", "f32:8x16x3x3", "stride=2 padding=1 workspace_limit=1300000")
+    for w, groups, channels in (("8x5x2x3", 1, 5), ("8x1x2x3", 8, 8)):
+        fused = f"bias=f32:{channels} residual=f32:2x{channels}x9x13 activation=relu"
+        yield f"conv_transpose x=f32:2x8x4x5 w=f32:{w} {fused} dilation=3 output_padding=2 groups={groups}"
 
 
 def _sum_in_float16(scene: Scene) -> Any:

@@ -32,7 +32,7 @@ def full() -> Iterator[str]:
         yield from _lrn(f"{dtype}:3x40x12x20:{layout}", f"size=5 {_WINDOW} return_scale=true")
         yield from _lrn(f"{dtype}:2x8x13x24:{layout}", f"size=3 {_WINDOW} mode=within")
         for size in (3, 5):  # odd rows, in planes that whole waves fit into
-            yield f"lrn x={dtype}:1x34x37x39:{layout} size={size} {_WINDOW} mode=within"
+            yield from _lrn(f"{dtype}:1x34x37x39:{layout}", f"size={size} {_WINDOW} mode=within")
     yield from _windows()
     for view, _, as_out in awkward_views():
         yield f"lrn x={view} size=5 {_WINDOW} {as_out}"
