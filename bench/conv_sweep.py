@@ -2,8 +2,8 @@
 
 python bench/conv_sweep.py PROBLEMS... [--batch N] [--every N] [--json FILE]
 
-There are thousands, so both sides share one process and its buffers, and ours is checked against PyTorch's result.
-A row that is far behind is tuned and timed again.
+There are thousands, so both sides share one process and its buffers, and ours is checked against the reference
+only where it differs from PyTorch's result. A row that is far behind is tuned and timed again.
 """
 
 import argparse
@@ -69,8 +69,8 @@ def measure(problem: Convolution, device: Device, engines: dict[str, str | None]
     for side, engine in engines.items():
         row[side], result = microseconds(sides.planned(problem, device, engine), sets, device.time)
         error = (torch_sides.tensor(result).float() - expected).norm() / expected.float().norm()
-        if not error < 10 * data.TOLERANCES[problem.first.dtype]:  # PyTorch may use a transform
-            raise ArithmeticError(f"{side} is off by {error:.2g} on {problem}")
+        if not error < data.TOLERANCES[problem.first.dtype]:  # some of PyTorch's transforms are inexact
+            data.check(problem, sets[0], result, device)
         if not engine:
             row[f"{side} runs"] = str(choose(problem, device).cost.candidate)
     return row

@@ -35,18 +35,21 @@ def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps) -> Any:
     return product_adder(*layers.reshape(2, taps.length, *result.shape))
 
 
-def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_filters_last: bool, has_outer_loop: bool) -> Any:
+def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense: bool, has_outer_loop: bool) -> Any:
     """Channels in the lanes either each have a group of their own, or all share one, and so one lane of `source`.
+    Such a tile has one row.
 
-    With `are_filters_last` the lanes' weights are neighbours. The outer loop goes over a group's channels, the depth
-    and the sections of a row. `of_w` has the strides of group, own channel, summed channel, the taps and the lanes.
+    With `are_weights_dense` the lanes' weights, or else a row's, are neighbours. The outer loop goes over a group's
+    channels, the depth and the sections of a row. `of_w` has the strides of group, own channel, summed channel, the
+    taps and the lanes.
     """
     apply, place, is_last, is_transposed = formula(name), placer(result), len(result.axes) == 3, taps.is_transposed
     (rows, _), lanes = result.axes[:2], result.shape[2] if is_last else 1
     tall, gap, wide, advance = rows.elements, rows.gap, result.shape[1], taps.advance(result.shape[1])
-    row_of_taps, has_gaps, above = (Axis(), Axis(taps.length)), gap > 1, source.axes[0].offsets[-1]
+    row_of_taps, has_gaps = (Axis(), Axis(taps.length)), gap > 1
     weights = result._replace(axes=(*row_of_taps, Axis(lanes))) if is_last else Tile(row_of_taps)
     biases = result._replace(axes=(Axis(lanes),)) if is_last else Tile((Axis(),))
+    before = -source.axes[1].offsets[0]
     add_row, written, read = _row_adder(result, source, weights, taps), Static(result), Static(source)
     weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
 
@@ -59,10 +62,20 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_filters_last:
         return 0, position * axis[_STRIDE][0] - axis[_BEFORE]
 
     @inlined
+    def source_place(start: int, line: int, column: int, remaining: int, shape: Scalars, view: Scalars) -> Scalars:
+        if not is_last:
+            return start, ((line, shape[3], view[3]), (column, shape[4]))
+        # A row of padding is taken to lie past the last column, which spares each access a second test.
+        first = column if 0 <= line < shape[3] else shape[4] + before
+        return start + line * view[3], ((0, 1, 0), (first, shape[4], view[4]), (0, remaining))
+
+    @inlined
     def load_weights(w: Pointer, offset: int, of_w: Scalars, remaining: int) -> Any:
+        if not is_last and are_weights_dense:
+            return load(weight_tile, w, (offset, ((0, 1, 0), (0, length))))
         if not is_last:
             return load(weight_tile, w, (offset, ((0, 1, 0), (0, length, of_w[5]))))
-        if are_filters_last:
+        if are_weights_dense:
             return load(weight_tile, w, (offset, ((0, 1, 0), (0, length, of_w[5]), (0, remaining))))
         return load(weight_tile, w, (offset, ((0, 1, 0), (0, length, of_w[5]), (0, remaining, of_w[6]))))
 
@@ -89,16 +102,19 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_filters_last:
                 continue
             origin = dot((group, within, summed, front, 0, section * length), of_w)
             column = strip * advance + shift + section * section_step
-            tap, line = first_meeting(row, high)
-            newest = line
-            while tap < high[_TAPS]:
-                if -above <= line < x_shape[3]:
-                    values = load(read, x, place((n, group * groups[1] + summed, plane, line, column), x_shape, of_x))
-                    total = add_row(total, values, load_weights(w, origin + tap * of_w[4], of_w, remaining))
-                tap, line = tap + high[_TAP_STEP], line + high[_SOURCE_STEP]
+            tap, top = first_meeting(row, high)
+            weights_at, start = origin + tap * of_w[4], dot((n, group * groups[1] + summed, plane), of_x)
+            steps = (
+                unravel(high[_TAPS] - tap + high[_STRIDE][0] - 1, (high[_STRIDE],))[0] if is_transposed else high[_TAPS]
+            )
+            for step in range(steps):
+                line = top + step * high[_SOURCE_STEP]
+                values = load(read, x, source_place(start, line, column, remaining, x_shape, of_x))
+                factors = load_weights(w, weights_at + step * high[_TAP_STEP] * of_w[4], of_w, remaining)
+                total = add_row(total, values, factors)
             if is_last:  # the next tile along the row, in the one row that is new to it
-                ahead = (n, group * groups[1] + summed, plane, max(line - high[_SOURCE_STEP], newest), column + advance)
-                prefetch(read, x, place(ahead, x_shape, of_x))
+                newest = max(top, top + (steps - 1) * high[_SOURCE_STEP])
+                prefetch(read, x, source_place(start, newest, column + advance, remaining, x_shape, of_x))
         at = (n, channel, depth, row, strip * wide)
         if is_last:
             prefetch(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))

@@ -102,7 +102,8 @@ def best_of_shortlists(problem: Problem, known: Costs, engine: str | None) -> Co
             log.debug("%s declines %s: %s", asked.name, problem, reason)
         to_beat = min([candidate.estimate for candidate in offered if not candidate.last_resort], default=math.inf)
     best = preference(problem, known, offered)[0] if offered else None
-    return None if not best or best.failure or best.candidate.departures or best.candidate.last_resort else best
+    has_no_rival = best and best.candidate.last_resort and to_beat == math.inf
+    return None if not best or best.failure or best.candidate.departures or has_no_rival else best
 
 
 def choose(problem: Problem, device: Device, engine: str | None = None) -> Choice:

@@ -1,6 +1,5 @@
 """The tiled kernels. The GPU's tiles run on the CPU target here, so their index arithmetic is checked without a GPU."""
 
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

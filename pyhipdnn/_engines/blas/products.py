@@ -14,6 +14,8 @@ from pyhipdnn._engines.chain import WORKSPACE_ALIGNMENT
 ENGINE = "blas"
 MULTIPLY_ADD_INSTRUCTIONS = {"float16": 0.125, "bfloat16": 0.125, "tf32": 0.25, "float32": 1.7, "float64": 3.3}
 """The float32 instructions that take as long as one multiply-add in a large product."""
+_SLOWDOWN_IN_16_BITS = {16: 1.0, 8: 1.8}
+"""By the bytes that the matrices' lines are aligned to. Matrix units need wide loads."""
 _LEAST_WORKSPACE, LARGEST_WORKSPACE = 1 << 20, 32 << 20
 """Where a result has few elements, the libraries split its sums and keep the parts there."""
 
@@ -60,7 +62,9 @@ def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool
         MULTIPLY_ADD_INSTRUCTIONS["tf32" if uses_tf32 else a.dtype] * math.prod(sizes) / traits.instruction_rate
     )
     nbytes = sum(min(tensor.nbytes, tensor.span[1]) for tensor in stacks)
-    seconds = 2 * traits.launch_seconds + math.hypot(nbytes / traits.bandwidth, arithmetic)
+    aligned_to = math.gcd(16, *(t.alignment for t in stacks), *(_stored(t).leading * t.itemsize for t in stacks))
+    slowdown = _SLOWDOWN_IN_16_BITS.get(aligned_to, 4) if a.itemsize == 2 else 1
+    seconds = 2 * traits.launch_seconds + slowdown * math.hypot(nbytes / traits.bandwidth, arithmetic)
     return Candidate(
         engine=ENGINE, name="gemm", estimate=seconds, prepare=prepare, workspace_size=room + WORKSPACE_ALIGNMENT
     )

@@ -12,6 +12,8 @@ from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 _LAUNCHES, _PASSES = 3, 1.1
 _DEPTHWISE_INSTRUCTIONS = {(True, True): 5.3, (True, False): 10, (False, True): 17, (False, False): 21}
 """By whether the dtype has 16 bits, and whether the channels are last."""
+_POINTWISE_WEIGHT = 1.8
+"""Its result is small, and most methods that split its long sums store their parts in 16 bits, and are left out."""
 _TRANSFORM = 1.3
 """A transform spreads error and NaN, and its time is erratic, so it must be clearly ahead to be chosen."""
 _HUGE_WORKSPACE, _SPARE_BYTES = 4.0, 1 << 30
@@ -58,7 +60,8 @@ def usual_seconds(geometry: PlainConvolution, traits: Traits, epilogue: Epilogue
     elif instructions < 1:  # matrix cores work on tiles, which few channels leave half empty
         width, depth = 64, 32
     rows, columns, terms = product(geometry, depth)
-    return _LAUNCHES * traits.launch_seconds + math.hypot(
+    is_pointwise_weight = geometry.direction == "weight" and max(geometry.filters.shape[2:]) == 1
+    return _LAUNCHES * traits.launch_seconds + (_POINTWISE_WEIGHT if is_pointwise_weight else 1) * math.hypot(
         _PASSES * operand_bytes(geometry, epilogue) / traits.bandwidth,
         instructions * geometry.groups * rows * rounded_up(columns, width) * terms / traits.instruction_rate,
     )

@@ -14,6 +14,11 @@ from pyhipdnn._ops.conv.problem import Convolution
 from pyhipdnn._ops.reduce.problem import Reduce
 
 _ROOM = 256 << 20
+_UNFOLDING = 1.5
+"""It takes a large workspace, and the vendors have transforms that their estimates miss.
+
+So it must be clearly ahead to be chosen.
+"""
 _TILE_SIDE = 128
 """About the part of a product that one unit of the GPU works on."""
 _TRANSPOSED = (0, 2, 1)
@@ -69,7 +74,9 @@ class Products:
         else:
             self._write_images(parts)
         candidate = self.chain.finish(ENGINE, name)
-        return dataclasses.replace(candidate, last_resort=not self.is_pointwise)
+        if self.is_pointwise:
+            return candidate
+        return dataclasses.replace(candidate, estimate=_UNFOLDING * candidate.estimate, last_resort=True)
 
     def _count(self, piece: Piece) -> int:
         """The runs of images that are matrices of their own. Few filters alone would leave most of the GPU idle."""

@@ -15,8 +15,7 @@ from pyhipdnn.kernels.lang.tiles import Axis, Group, Taps, Tile
 
 _MOST_TERMS = 256
 """In one sum of a work-item. Even equal terms, which all round one way, then keep the bound."""
-_ITEMS_PER_UNIT = 768
-_GPU_SLOTS, _DEPENDENT_SHARE = 1.3, 0.2
+_GPU_SLOTS, _DEPENDENT_SHARE = 1.8, 0.2
 
 
 class Division(NamedTuple):
@@ -25,23 +24,37 @@ class Division(NamedTuple):
     section: tuple[int, int]
     """The most rows and columns of the filter that a work-item sums."""
     group: Group
+    items_per_unit: int = 512
+    """On a GPU. More work-items hide more latency, and leave more partial results."""
 
 
 def candidates(layer: Layer) -> list[Candidate]:
-    return [summed(layer, division) for division in _divisions(layer)]
+    return [summed(layer, (_on_gpu if layer.is_gpu else _on_cpu)(layer))]
 
 
-def _divisions(layer: Layer) -> list[Division]:
-    lanes, is_small = layer.lanes, math.prod(layer.window[1:]) <= 9
-    if not layer.is_gpu:
-        section, width = (3, 3) if is_small else (1, 16), layer.shape[4]
-        if layer.is_last:
-            return [Division((1, 7 if width % 7 == 0 else 8, lanes), section, Group(8 if is_small else 32))]
-        return [Division((7, 8) if width <= 8 else (4, lanes * (1 + (width > lanes))), section, Group(8))]
+def _on_cpu(layer: Layer) -> Division:
+    lanes, width, is_small = layer.lanes, layer.shape[4], math.prod(layer.window[1:]) <= 9
+    section = (3, 3) if is_small else (1, 16)
     if layer.is_last:
-        lanes = min(lanes, 4 if is_small else 2, 8 // layer.tiled.itemsize)
-        return [Division((2, 4, lanes), (5, 7) if lanes > 1 else (7, 7), Group(4, 8))]
-    return [Division((2, 8) if lanes > 2 else (2, 7 * lanes), (7, 11), Group(32))]
+        return Division((1, 8 if width % 7 else 7, lanes), section, Group(8 if is_small else 32))
+    return Division((7, 8) if width <= 8 else (4, lanes * (1 + (width > lanes))), section, Group(8))
+
+
+def _on_gpu(layer: Layer) -> Division:
+    """These won a search on an H200."""
+    lanes, itemsize, (_, rows, columns) = layer.lanes, layer.tiled.itemsize, layer.window
+    if layer.is_last and not layer.is_depthwise and columns <= 3:
+        return Division((2, 4, min(lanes, 8 // itemsize)), (3, 3), Group(4, 8))
+    if layer.is_last and columns <= 3:
+        return Division((1, 7, lanes), (1, 3), Group(4, 8), 384 if itemsize == 2 else 1536)
+    if layer.is_last:
+        return Division((1, 14, min(lanes, 8 // itemsize)), (1, 8), Group(4, 8))
+    if columns > 11 or (rows == 1 and lanes > 2):
+        return Division((4, 8) if lanes > 2 else (2, 7 * lanes), (1, LONGEST_REACH // itemsize * 2), Group(32), 1536)
+    if columns >= 7 and lanes == 8:
+        return Division((4, 8), (7, 11), Group(8), 768)
+    tile = (4 if layer.shape[3] % 7 else 7, min(lanes, 4)) if lanes > 1 else (1, 7)
+    return Division(tile, (7 if itemsize < 8 else 3, 11), Group(32), 1536 if rows * columns <= 9 else 512)
 
 
 def _taps(layer: Layer, axis: int, most: int) -> Taps:
@@ -52,7 +65,7 @@ def _taps(layer: Layer, axis: int, most: int) -> Taps:
     return Taps(length, stride, dilation, before * is_fixed)
 
 
-def summed(layer: Layer, division: Division, items_per_unit: int = _ITEMS_PER_UNIT) -> Candidate:
+def summed(layer: Layer, division: Division) -> Candidate:
     problem, device, x, dy, group = layer.problem, layer.device, layer.source, layer.tiled, division.group
     (batch, filters, depth, height, width), (tall, wide, *channels) = layer.shape, division.tile
     window = rows, columns = _taps(layer, 1, division.section[0]), _taps(layer, 2, division.section[1])
@@ -76,7 +89,7 @@ def summed(layer: Layer, division: Division, items_per_unit: int = _ITEMS_PER_UN
     slots = (layer.summed, *sections, -(-filters // lanes)) if layer.is_last else (filters, layer.summed, *sections)
     tiles, most_turns = batch * math.prod(counts), max(_MOST_TERMS * spread // (tall * wide), 1)
     if layer.is_gpu:
-        wanted = device.traits.units * items_per_unit // (group.size * math.prod(slots))
+        wanted = device.traits.units * division.items_per_unit // (group.size * math.prod(slots))
         turns = min(-(-tiles // (max(wanted, 1) * group.size)), most_turns)
     else:  # it adds the members' sums one after another, which counts too
         turns = max(most_turns // 2, 1)

@@ -57,44 +57,41 @@ def _row(layer: Layer) -> FilterRow | None:
 
 def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
     """Rows and columns, and channels if those are last."""
-    lanes, is_long = layer.lanes, taps.source(1, are_lanes=False).length > 11
-    shapes: list[tuple[int, ...]]
-    if not layer.is_gpu:
-        width = layer.shape[4]
-        fitted = (
-            [(1, 7, lanes)] * (width % 7 == 0)
-            if layer.is_last
-            else [(7, 8)]
-            if width <= 8
-            else [(4, 2 * lanes)] * (width > lanes)
-        )
-        shapes = [(1, 8, lanes) if layer.is_last else (4, lanes), *fitted]
-    elif not layer.is_last:
-        shapes = [(2, 8), (4, 4)] if lanes > 2 else [(1, 7 * lanes), (4, lanes)]
-    elif not layer.is_depthwise:
-        shapes = [(1, 4, lanes), (1, 8, min(lanes, 4))]
-    else:
-        shapes = (
-            [(1, 14, min(lanes, 2 if layer.tiled.itemsize == 2 else 1))]
-            if is_long
-            else [(1, 14, min(lanes, 2)), (1, 7, min(lanes, 4))]
-        )
+    shapes = _on_gpu(layer, taps) if layer.is_gpu else _on_cpu(layer)
     # A transposed tile holds whole strides, so that all tiles meet the same taps.
-    multiple = (
-        math.lcm(taps.stride, 1 if layer.is_last or not layer.is_gpu else min(lanes, 4)) if taps.is_transposed else 1
-    )
-    return list(
-        dict.fromkeys(
-            [(rows if layer.tiled.rank > 3 else 1, wide + -wide % multiple, *rest) for rows, wide, *rest in shapes]
-        )
-    )
+    chunk = min(layer.lanes, 4) if layer.is_gpu and not layer.is_last else 1
+    multiple, has_rows = math.lcm(taps.stride, chunk) if taps.is_transposed else 1, layer.tiled.rank > 3
+    return list({(rows if has_rows else 1, wide + -wide % multiple, *rest): None for rows, wide, *rest in shapes})
+
+
+def _on_cpu(layer: Layer) -> list[tuple[int, ...]]:
+    lanes, width = layer.lanes, layer.shape[4]
+    if layer.is_last:
+        return [(1, 8, lanes), *[(1, 7, lanes)] * (width % 7 == 0)]
+    return [(4, lanes), *[(7, 8)] * (width <= 8), *[(4, 2 * lanes)] * (width > lanes)]
+
+
+def _on_gpu(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
+    lanes, reach = layer.lanes, taps.source(1, are_lanes=False).length
+    if not layer.is_last:
+        is_wide = layer.tiled.itemsize == 2 and layer.shape[4] > 16 and (reach > 11 or taps.advance(8) < 8)
+        return [(2, 8), (4, 4), *[(2, 16)] * is_wide] if lanes > 2 else [(1, 7 * lanes), (4, lanes)]
+    if not layer.is_depthwise:
+        return [(1, 7, lanes), (1, 4, lanes)]
+    if reach > 11:
+        return [(1, 14, min(lanes, 2 if layer.tiled.itemsize == 2 else 1))]
+    return [
+        (1, 14, min(lanes, 2)),
+        (1, 7, min(lanes, 4)),
+        *[(1, 7, 8)] * (lanes == 8 and reach <= 3 and taps.stride == 1),
+    ]
 
 
 def _weight_view(layer: Layer) -> tuple[int, ...]:
     filters, channels, *window = view(layer.problem.filters)
     group = filters * (layer.problem.filters.shape[0] // layer.problem.groups)
     own, summed = (channels, filters) if layer.is_transposed else (filters, channels)
-    return (group, own, summed, *window, group if layer.is_depthwise else own)
+    return (group, own, summed * (layer.summed > 1), *window, group if layer.is_depthwise else own)
 
 
 def _are_filters_last(layer: Layer) -> bool:
@@ -111,7 +108,7 @@ def _tiles(
     tall, wide, *lanes = shape
     gaps = (1, 1) if tall == 1 else (stride, 1) if taps.is_transposed else (1, stride)
     result = Tile((Axis(tall, gap=gaps[0]), Axis(wide), *map(Axis, lanes)), math.gcd(chunk, shape[-1]), is_ragged)
-    axes = Axis(tall, gap=gaps[1], may_start_outside=tall > 1), taps.source(wide, are_lanes=not lanes)
+    axes = Axis(tall, gap=gaps[1], may_start_outside=not lanes), taps.source(wide, are_lanes=not lanes)
     return result, Tile((*axes, *[Axis(source_lanes)] * len(lanes)), source_chunk, is_ragged)
 
 
@@ -150,7 +147,14 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
     )
     launch = Launch(
         "depthwise.sliding",
-        (formula.name, result, source, taps, are_filters_last, turns > 1 or x.rank == 5),
+        (
+            formula.name,
+            result,
+            source,
+            taps,
+            are_filters_last if layer.is_last else views[1][5] in (0, 1),
+            turns > 1 or x.rank == 5,
+        ),
         tuple([arguments.known_memory(tensor, x, traits) for tensor in operands]),
         scalars,
         batch * math.prod(counts),
