@@ -7,7 +7,8 @@ from pyhipdnn import reference
 from pyhipdnn._core.activations import Activation
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._core.settings import configure_logging as _configure_logging
+from pyhipdnn._core.settings import read_environment as _read_environment
+from pyhipdnn._core.version import VERSION as _VERSION
 from pyhipdnn._ops.activation.functions import (
     abs,
     activate,
@@ -67,6 +68,7 @@ if _typing.TYPE_CHECKING:
     from pyhipdnn._tuning import benchmarking
     from pyhipdnn._verification import verify
 
+__version__ = _VERSION
 __all__ = [
     "Activation",
     "NotSupportedError",
@@ -136,6 +138,8 @@ _LOADED_ON_USE = {"benchmarking": "_tuning", "tune": "_tune", "verify": "_verifi
 
 
 def __getattr__(name: str) -> _typing.Any:
+    if name == "testing":
+        return _importlib.import_module(f"{__name__}.{name}")
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_importlib.import_module(f"{__name__}.{_LOADED_ON_USE[name]}"), name)
@@ -145,4 +149,4 @@ def __dir__() -> list[str]:
     return __all__
 
 
-_configure_logging()
+_read_environment()

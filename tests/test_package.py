@@ -31,6 +31,7 @@ PUBLIC = {
     "pyhipdnn": f"{FUNCTIONS} Activation NotSupportedError Problem benchmarking explain plan reference tune verify",
     "pyhipdnn.reference": FUNCTIONS,
     "pyhipdnn.graph": "Graph",
+    "pyhipdnn.testing": "assert_verified",
     "pyhipdnn.torch": f"{ACTIVATIONS} LocalResponseNorm activate local_response_norm",
     "pyhipdnn.compat.cudnn": "convolution_backward_data convolution_backward_filter convolution_forward",
 }
@@ -45,7 +46,7 @@ LAYERS = [
     "_suites graph",
     "_sources",
     "_tune _verification",
-    "compat torch",
+    "compat testing torch",
     "_cli",
     "__main__",
 ]

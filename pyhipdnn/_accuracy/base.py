@@ -66,6 +66,8 @@ class Accuracy(ABC, Generic[P]):
 
     POSITIVE: ClassVar[tuple[str, ...]] = ()
     """The inputs that make sense only above 0."""
+    HAS_UNDEFINED_RESULTS: ClassVar[bool] = False
+    """Whether ordinary data can rightly give NaN, as in 0 / 0."""
 
     def __init__(self, problem: P) -> None:
         self.problem = problem
@@ -102,6 +104,10 @@ class Accuracy(ABC, Generic[P]):
     def swept_input(self) -> str | None:
         """An input of which every value is worth trying."""
         return None
+
+    def channel_axis(self) -> int | None:
+        """Of the first output, if that holds a batch of images. It only words a failure's message."""
+        return int(self.problem.options.get("channel_axis", 1)) if self.problem.out.rank > 2 else None
 
     def is_large(self, effort: Effort) -> bool:
         return max(tensor.size for tensor in self.problem.operands if tensor) > effort.elements

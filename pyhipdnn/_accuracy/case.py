@@ -11,6 +11,7 @@ from pyhipdnn._accuracy.base import Allowance, Effort, accuracy_of
 from pyhipdnn._accuracy.data import Data, block
 from pyhipdnn._accuracy.expectations import QUICK, EveryElement, SomeElements, Verdict, is_sampled
 from pyhipdnn._accuracy.guarded_arrays import HUGE_POISON, NAN_POISON, GuardedArray, buffer_bytes
+from pyhipdnn._accuracy.patterns import pattern
 from pyhipdnn._accuracy.result import Result
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import FLOAT_DTYPES, Tensor
@@ -58,9 +59,16 @@ class Case:
     """Sampled cases take only ordinary data. `effort` decides from which size on a case is sampled."""
 
     def __init__(
-        self, problem: Problem, device: Device, seed: int = 0, *, data: Data = "ordinary", effort: Effort = QUICK
+        self,
+        problem: Problem,
+        device: Device,
+        seed: int = 0,
+        *,
+        data: Data = "ordinary",
+        effort: Effort = QUICK,
+        bound_factor: float = 1.0,
     ) -> None:
-        self.problem, self.device, self._data = problem, device, data
+        self.problem, self.device, self._data, self._bound_factor = problem, device, data, bound_factor
         rng = np.random.default_rng(seed)
         with device.selected():
             self.inputs = self._operands(problem.INPUTS)
@@ -172,29 +180,45 @@ class Case:
         for which, (name, output) in enumerate(self.results.items()):
             if not output.tensor.size:
                 continue
-            worst, index, count = finding = self._expected.judge(which, output, subject.allowance)
+            worst, index, count, _ = finding = self._expected.judge(
+                which, output, subject.allowance, self._bound_factor
+            )
             found["compared"] = compared = compared + count
             if worst.share >= found.get("error", 0):
                 found |= {"error": worst.share, "ulps": worst.ulps, "index": index}
             if worst.share > 1 and subject.departures and self._data != "ordinary":
                 declared = "; ".join(subject.departures)
-                found |= {"status": "departed", "message": f"declared: {declared}\n{_describe(name, finding, output)}"}
+                found |= {"status": "departed", "message": f"declared: {declared}\n{self._describe(name, finding)}"}
             elif worst.share > 1:
-                raise Misconduct(_describe(name, finding, output))
-            if isinstance(self._expected, SomeElements) and output.tensor.dtype in FLOAT_DTYPES:
+                raise Misconduct(self._describe(name, finding))
+            holds_numbers = output.tensor.dtype in FLOAT_DTYPES and not accuracy_of(self.problem).HAS_UNDEFINED_RESULTS
+            if isinstance(self._expected, SomeElements) and holds_numbers:
                 where = output.find_not_finite(infinity_too=self._expected.stays_finite(which, subject.allowance))
                 if where is not None:
                     found |= {"error": math.inf, "ulps": math.inf, "index": where}
                     raise Misconduct(f"{name}{list(where)} is not finite{_poison_note(output, where)}")
 
+    def _describe(self, name: str, finding: Verdict) -> str:
+        (worst, index, compared, wrong), output = finding, self.results[name]
+        distance = (
+            f": {worst.ulps:.3g} ulps off, {worst.share:.3g} times the bound" if math.isfinite(worst.ulps) else ""
+        )
+        where = pattern(wrong, output.tensor, accuracy_of(self.problem).channel_axis() if name == "out" else None)
+        return (
+            f"{name}{list(index)} is {worst.got!r}{_poison_note(output, index)}, expected {worst.expected!r}"
+            f"{distance}; {len(wrong)} of {compared} elements are wrong{where and f', and {where}'}"
+        )
 
-def _describe(name: str, finding: Verdict, output: GuardedArray) -> str:
-    worst, index, compared = finding
-    distance = f": {worst.ulps:.3g} ulps off, {worst.share:.3g} times the bound" if math.isfinite(worst.ulps) else ""
-    return (
-        f"{name}{list(index)} is {worst.got!r}{_poison_note(output, index)}, expected {worst.expected!r}{distance}; "
-        f"{worst.failures} of {compared} elements are wrong"
-    )
+    def evidence(self, allowance: Allowance) -> dict[str, Any]:
+        """Host arrays of the inputs, and of the last run's results with what they should have been."""
+        arrays = {name: operand.download() for name, operand in self.inputs.items()}
+        for which, (name, output) in enumerate(self.outputs.items()):
+            arrays[name] = output.download()
+            if output.tensor.size:
+                found = self._expected.evidence(which, output, allowance)
+                found["bound"] = self._bound_factor * found["bound"]
+                arrays |= {f"{name}_{kind}": array for kind, array in found.items()}
+        return arrays
 
 
 def _poison_note(output: GuardedArray, index: tuple[int, ...]) -> str:

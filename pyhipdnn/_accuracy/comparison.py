@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyhipdnn._accuracy.base import Floats
 from pyhipdnn._accuracy.bounds import ulp
@@ -21,7 +22,8 @@ class Worst(NamedTuple):
     got: float
     expected: float
     ulps: float
-    failures: int
+    failing: NDArray[np.intp]
+    """The positions of all that are wrong."""
 
 
 def compare(got: Floats, expected: Floats, bound: Floats, dtype: str) -> Worst:
@@ -32,9 +34,8 @@ def compare(got: Floats, expected: Floats, bound: Floats, dtype: str) -> Worst:
         shares[unusual] = _unusual_shares(got[unusual], expected[unusual], bound[unusual], dtype)
         at = int(shares.argmax())
         ulps = float(abs(got[at] - expected[at]) / ulp(expected[at], dtype)) if shares[at] else 0.0
-    failures = int(np.count_nonzero(shares[unusual] > 1))
     ulps = math.inf if math.isnan(ulps) else ulps
-    return Worst(float(shares[at]), at, float(got[at]), float(expected[at]), ulps, failures)
+    return Worst(float(shares[at]), at, float(got[at]), float(expected[at]), ulps, unusual[shares[unusual] > 1])
 
 
 def _unusual_shares(got: Floats, expected: Floats, bound: Floats, dtype: str) -> Floats:

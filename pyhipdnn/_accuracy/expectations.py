@@ -1,7 +1,6 @@
 """The expected outputs of one case: of every element where that is affordable, else of a sample."""
 
-import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from pyhipdnn._accuracy import samples
 from pyhipdnn._accuracy.base import Allowance, Effort, Expected, accuracy_of
 from pyhipdnn._accuracy.bounds import expect
 from pyhipdnn._accuracy.comparison import Worst, compare
-from pyhipdnn._accuracy.guarded_arrays import GuardedArray, as_float64
+from pyhipdnn._accuracy.guarded_arrays import GuardedArray, Index, as_float64
+from pyhipdnn._accuracy.patterns import Points
 from pyhipdnn._core.problem import Problem
 
 QUICK = Effort(elements=2**16, flops=2**25, gathered=2**18)
@@ -24,6 +24,7 @@ class Verdict(NamedTuple):
     worst: Worst
     place: tuple[int, ...]
     compared: int
+    wrong: Points
 
 
 class EveryElement:
@@ -37,16 +38,28 @@ class EveryElement:
         arrays = {name: as_float64(array[*block.of_inputs[name], ...]) for name, array in self._inputs.items()}
         return expect(self._problem, arrays, allowance)
 
-    def judge(self, which: int, output: GuardedArray, allowance: Allowance) -> Verdict:
+    def _each_block(self, which: int, allowance: Allowance) -> list[tuple[tuple[slice, ...], Expected]]:
         if allowance not in self._known:
             self._known[allowance] = [self._expect(block, allowance) for block in self._blocks]
+        return [(part, each[which]) for (part, _), each in zip(self._blocks, self._known[allowance], strict=True)]
+
+    def judge(self, which: int, output: GuardedArray, allowance: Allowance, factor: float) -> Verdict:
         got, found = output.download(), []
-        for (part, _), expected in zip(self._blocks, self._known[allowance], strict=True):
-            worst = compare(as_float64(got[*part, ...]), *expected[which], output.tensor.dtype)
-            starts, within = (axis.start or 0 for axis in part), np.unravel_index(worst.position, got[part].shape)
-            found.append((worst, tuple(int(i + s) for i, s in itertools.zip_longest(within, starts, fillvalue=0))))
-        worst, index = max(found, key=lambda pair: pair[0].share)
-        return Verdict(worst._replace(failures=sum(pair[0].failures for pair in found)), index, got.size)
+        for part, (value, bound) in self._each_block(which, allowance):
+            worst = compare(as_float64(got[*part, ...]), value, factor * bound, output.tensor.dtype)
+            corner = np.array([axis.start or 0 for axis in part] + [0] * (got.ndim - len(part)), int)
+            positions = np.append(worst.position, worst.failing)
+            indices = np.unravel_index(positions, got[part].shape or (1,))
+            points = corner + np.stack(indices, axis=1)[:, : got.ndim]
+            found.append(Verdict(worst, tuple(map(int, points[0])), got.size, points[1:]))
+        verdict = max(found, key=lambda each: each.worst.share)
+        return verdict._replace(wrong=np.concatenate([each.wrong for each in found]))
+
+    def evidence(self, which: int, output: GuardedArray, allowance: Allowance) -> dict[str, Any]:
+        value, bound = np.empty(output.tensor.shape), np.empty(output.tensor.shape)
+        for part, expected in self._each_block(which, allowance):
+            value[part], bound[part] = expected
+        return {"expected": value, "bound": bound}
 
 
 class SomeElements:
@@ -57,17 +70,24 @@ class SomeElements:
         self._problem = problem
         self._known: dict[Allowance, list[Expected]] = {}
 
-    def judge(self, which: int, output: GuardedArray, allowance: Allowance) -> Verdict:
+    def _expected(self, which: int, allowance: Allowance) -> tuple[Index, Expected]:
         small, arrays, places, pick, further_places = self._sample
-        index = further_places[which - 1] if which and further_places else places
         if allowance not in self._known:
             self._known[allowance] = [
                 Expected(value[pick], bound[pick]) for value, bound in expect(small, arrays, allowance)
             ]
-        expected, bound = self._known[allowance][which]
-        worst = compare(output.gather(index), expected, bound, output.tensor.dtype)
-        at = tuple(int(np.broadcast_to(axis, expected.shape).flat[worst.position]) for axis in index)
-        return Verdict(worst, at, expected.size)
+        return further_places[which - 1] if which and further_places else places, self._known[allowance][which]
+
+    def judge(self, which: int, output: GuardedArray, allowance: Allowance, factor: float) -> Verdict:
+        index, (expected, bound) = self._expected(which, allowance)
+        worst = compare(output.gather(index), expected, factor * bound, output.tensor.dtype)
+        positions = np.append(worst.position, worst.failing)
+        points = np.transpose([np.broadcast_to(axis, expected.shape).flat[positions] for axis in index])
+        return Verdict(worst, tuple(map(int, points[0])), expected.size, points[1:])
+
+    def evidence(self, which: int, output: GuardedArray, allowance: Allowance) -> dict[str, Any]:
+        index, (value, bound) = self._expected(which, allowance)
+        return {"expected": value, "bound": bound, "index": np.array([np.broadcast_to(a, value.shape) for a in index])}
 
     def stays_finite(self, which: int, allowance: Allowance) -> bool:
         """Whether the sample is so far from overflow that no other element can be infinite either."""

@@ -21,13 +21,15 @@ class Result:
     compared: int = 0
     """How many elements were compared with the reference. Fewer than the outputs hold means a sample."""
     error: float = 0.0
-    """The largest share of its bound that any element's error takes. Above 1 is a failure."""
+    """The largest share of its bound that any element's error takes. Above 1 is a failure, as is no result: inf."""
     ulps: float = 0.0
     """That element's error."""
     index: tuple[int, ...] = ()
     seconds: float = 0.0
     """One warm run, with its launch and the wait for it."""
     replay: str = ""
+    saved: str = ""
+    """The file that holds a failure's arrays."""
 
     @property
     def ok(self) -> bool:
@@ -49,4 +51,5 @@ class Result:
     def __str__(self) -> str:
         heading = f"{self.status}: {self.name} on {self.problem}" + (f" with {self.data} data" if self.data else "")
         details = [*self.message.splitlines(), *([f"replay: {self.replay}"] if self.replay else [])]
+        details += [f"saved: {self.saved}"] if self.saved else []
         return "\n  ".join([heading, *details])

@@ -1,12 +1,14 @@
 """The command line. Each command has a module of its own."""
 
 import warnings
+from typing import Annotated
 
 import typer
 
 from pyhipdnn._cli import compile, doctor, explain, list, table, tune, verify
-from pyhipdnn._cli.common import tell
+from pyhipdnn._cli.common import forgive_standard_error, show, tell
 from pyhipdnn._cli.problems import CommandOnProblems
+from pyhipdnn._core.version import VERSION
 
 app = typer.Typer(
     help="Neural-network primitives for AMD GPUs, NVIDIA GPUs and CPUs.",
@@ -21,10 +23,26 @@ app.command("doctor")(doctor.command)
 app.add_typer(table.app, name="table")
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        show(f"pyhipdnn {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def _show_warning(message: Warning | str, *where: object, **how: object) -> None:
     tell(f"pyhipdnn: warning: {message}")
 
 
 def main() -> None:
+    forgive_standard_error()
     warnings.showwarning = _show_warning
     app(prog_name="pyhipdnn")

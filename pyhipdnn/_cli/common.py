@@ -2,10 +2,11 @@
 
 import contextlib
 import enum
+import io
 import os
 import sys
 from collections.abc import Iterator
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from rich.console import Console
@@ -25,6 +26,24 @@ class DeviceName(enum.StrEnum):
 
 
 DeviceOption = Annotated[DeviceName | None, typer.Option("--device", help="Default: the GPU if there is one.")]
+
+
+class _Forgiving(io.FileIO):
+    def write(self, content: Any, /) -> int:
+        with contextlib.suppress(OSError):
+            return super().write(content) or len(content)
+        return len(content)
+
+
+def forgive_standard_error() -> None:
+    """Progress is not worth the work: a standard error that is closed or full only loses the messages."""
+    for descriptor in (1, 2):
+        try:
+            os.fstat(descriptor)
+        except OSError:  # or the next file that is opened would get this number, and the messages
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    raw, encoding = _Forgiving(2, "w", closefd=False), getattr(sys.stderr, "encoding", "utf-8")
+    sys.stderr = io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)
 
 
 def _printable(text: str) -> str:
@@ -52,7 +71,7 @@ def fail(message: object, status: int) -> NoReturn:
     raise typer.Exit(status)
 
 
-def device_named(name: DeviceName | None) -> Device:
+def device_named(name: str | None) -> Device:
     """Says so if it falls back, or a broken GPU set-up would pass `verify` unnoticed."""
     try:
         return find_device(name or "gpu")

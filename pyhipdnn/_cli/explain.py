@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Show each candidate's cost and each other engine's reason. Nothing is run."""
     with common.exit_statuses():
-        reports.check_destination(json, problems)
+        reports.check_destinations({"--json": json}, problems)
         distinct, found = load_problems(problems), common.device_named(device)
         explanations = [explain_problem(problem, found) for problem in distinct]
         reports.publish("\n\n".join(map(str, explanations)), json, functools.partial(_to_json, explanations))

@@ -33,10 +33,15 @@ class CommandOnProblems(TyperCommand):
 
 
 def load_problems(arguments: list[str]) -> list[Problem]:
-    """The distinct problems. Bad input ends the command here, before any work is done."""
+    """The distinct problems."""
+    return list(load(arguments).problems)
+
+
+def load(arguments: list[str]) -> Reading:
+    """Bad input ends the command here, before any work is done."""
     reading = Reading(arguments)
     report(reading, advice="; `pyhipdnn list` prints the problems that could be read")
-    return list(reading.problems)
+    return reading
 
 
 def report(reading: Reading, advice: str = "") -> None:

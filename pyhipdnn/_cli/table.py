@@ -1,4 +1,4 @@
-"""`pyhipdnn table show | merge | clear`."""
+"""`pyhipdnn table show | diff | merge | clear`."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -7,10 +7,12 @@ from typing import Annotated
 import typer
 
 from pyhipdnn._cli import common
+from pyhipdnn._core.errors import warn_once
+from pyhipdnn._costs.differences import differences
 from pyhipdnn._costs.rows import Row, encode
 from pyhipdnn._costs.tables import Table, further_table, table_at, user_table
 
-app = typer.Typer(help="Show, merge or clear cost tables.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Show, compare, merge or clear cost tables.", no_args_is_help=True, rich_markup_mode=None)
 TableOption = Annotated[Path | None, typer.Option("--table", metavar="FILE", help="Default: the user's table.")]
 
 
@@ -19,6 +21,17 @@ def _existing(path: Path) -> Table:
     table = table_at(path)
     table.check()
     return table
+
+
+def _rows_of(path: Path) -> list[Row]:
+    """A torn line costs one row, with a warning. But a table must not count as empty because we cannot read it."""
+    table = _existing(path)
+    rows, faults = table.read()
+    if faults and (not rows or any(fault.is_newer for fault in faults)):
+        raise ValueError(table.complaint(rows, faults))
+    if faults:
+        warn_once(f"{table.complaint(rows, faults)}. The other rows are used")
+    return rows
 
 
 @app.command()
@@ -45,15 +58,24 @@ def _show(table: Table) -> None:
 
 
 @app.command()
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD")], new: Annotated[Path, typer.Argument(metavar="NEW")]
+) -> None:
+    """Compare the winners of two tables, and their times."""
+    with common.exit_statuses():
+        common.show("\n".join(differences(_rows_of(old), _rows_of(new))))
+
+
+@app.command()
 def merge(files: Annotated[list[Path], typer.Argument(metavar="FILE...")], table: TableOption = None) -> None:
     """Add the files' rows to a table, which keeps those that it has."""
     with common.exit_statuses():
-        rows = {encode(row): row for path in files for row in _existing(path).rows()}
+        rows = {encode(row): row for path in files for row in _rows_of(path)}
         target = table_at(table)
         target.check()
         present = set(map(encode, target.rows()))
         new = [row for line, row in rows.items() if line not in present]
-        Table.keep(target, new)  # rows that only this process held would be of no use
+        target.save(new)
         common.show(f"{target.path}: {len(new)} rows added, {len(present | set(rows))} in all")
 
 

@@ -1,5 +1,6 @@
 """`pyhipdnn tune`."""
 
+import dataclasses
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pyhipdnn._cli import common, reports
-from pyhipdnn._cli.problems import ProblemsArgument, load_problems
+from pyhipdnn._cli.problems import ProblemsArgument, load
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._costs.tables import further_table, user_table
+from pyhipdnn._costs.tables import Table, further_table, table_at, user_table
 
 if TYPE_CHECKING:
     from pyhipdnn._tuning.report import TuningReport
@@ -25,30 +26,54 @@ def command(
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Tune the I-th of N parts; count from 0 or from 1.")
     ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Also measure what the table holds already.")] = False,
     json: reports.JsonOption = None,
+    page: Annotated[
+        Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a page with plots.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a row for each problem.")] = None,
 ) -> None:
     """Check and time every candidate, and keep the fastest."""
+    from pyhipdnn._tuning.page import to_html
+    from pyhipdnn._tuning.spreadsheet import to_csv
     from pyhipdnn._tuning.tuner import Tuner
 
     with common.exit_statuses():
         index, count = parse_shard(shard) if shard is not None else (0, 1)
-        reports.check_destination(json, problems, table)
-        own = part_of(load_problems(problems), index, count)
-        tuner = Tuner(common.device_named(device), table, budget)
-        was_interrupted = False
+        reports.check_destinations({"--json": json, "--report": page, "--csv": csv}, problems, table)
+        calls = load(problems).problems
+        own, found = part_of(list(calls), index, count), common.device_named(device)
+        try:
+            tuner = Tuner(found, table, budget, force=force, must_save=True)
+        except OSError as error:
+            raise ValueError(_not_saved(table_at(table), error, "nothing is tuned")) from None
+        was_interrupted, lost = False, ""
         try:
             for done, result in enumerate(tuner.tune_each(own), 1):
                 common.tell(f"[{done}/{len(own)}] {result.status}: {result.problem}")
         except KeyboardInterrupt:
             was_interrupted = True
-        report = tuner.report(own)
-        reports.publish(str(report), json, report.to_json)
+        except OSError as error:
+            lost = _not_saved(tuner.table, error, "tuning has stopped")
+        report = tuner.report({problem: calls[problem] for problem in own})
+        report = dataclasses.replace(report, error=lost)
+        reports.publish(
+            str(report), json, report.to_json, (page, lambda: to_html(report, problems)), (csv, lambda: to_csv(report))
+        )
+        if lost:
+            raise ValueError(lost)
         if any(result.status == "unfinished" for result in report.results):
             cause = "interrupted" if was_interrupted else "the budget ran out"
             common.tell(f"{cause}; finished problems are saved, and the same command resumes")
         if tuner.table not in (user_table(), further_table()):
             common.tell(f"to use this table, set PYHIPDNN_TABLE={tuner.table.path}")
     raise typer.Exit(INTERRUPTED if was_interrupted else _exit_status(report))
+
+
+def _not_saved(table: Table, error: OSError, consequence: str) -> str:
+    cause = f"{error.filename}: {error.strerror}" if error.filename else error
+    remedy = "name a table with --table, or set PYHIPDNN_CACHE_DIR" if table is user_table() else "name another table"
+    return f"{consequence}, because results cannot be saved ({cause}); {remedy}"
 
 
 def parse_shard(text: str) -> tuple[int, int]:

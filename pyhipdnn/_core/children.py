@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
@@ -74,7 +75,7 @@ class Child:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"import {__name__} as children; children.main({theirs.fileno()})"],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), **self._variables},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,  # nothing is written; it closes when we end, however we do
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
@@ -95,12 +96,20 @@ class Child:
 def _end(process: subprocess.Popen[bytes], connection: Connection, output: IO[bytes]) -> None:
     process.kill()  # does nothing in a forked copy of the parent, whose child it is not
     process.wait()
+    assert process.stdin
+    process.stdin.close()
     connection.close()
     output.close()
 
 
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
 def main(descriptor: int) -> None:
     """The child's side."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     connection = Connection(descriptor)
     try:
         connection.recv()(connection)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyhipdnn._core import checks
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._core.tensor import Tensor, channels_last
 
 
 class _Flag(NamedTuple):
@@ -32,6 +32,7 @@ class Command:
 
 
 _SHARED = "c in_channels 3, H in_h 32, W in_w 32, F forw 0, i iter, V verify, t time, w wall, P printconv"
+_SHARED += ", ~ gpubuffer_check, - use_hip_graph, & tuning_policy"
 _WELL_FORMED = re.compile(r"-[^-]|--\w[\w-]*")
 _DIRECTION = re.compile(r"Forward(?:Training|Inference)?|Backward(?:Data|Weights|Bias)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,20}")
@@ -135,3 +136,20 @@ def in_layout(label: str, letters: str, dtype: str, shape: Sequence[int]) -> Ten
 
 Reader = Callable[[Flags, str], list[Problem]]
 """Takes the flags and the dtype."""
+Described = tuple[str, dict[str, object]] | None
+"""What an operator's `write` gives: a command's name and its flags by their long names, or None if there is none."""
+
+
+def axis_flags(stem: str, values: Sequence[int]) -> dict[str, object]:
+    return {f"{stem}_{axis}": value for axis, value in zip("dhw"[-len(values) :], values, strict=False)}
+
+
+def shape_flags(shape: Sequence[int]) -> dict[str, object]:
+    batch, channels, *space = (*shape, 1, 1, 1)[: max(len(shape), 4)]
+    return {"batchsize": batch, "in_channels": channels} | axis_flags("in", space)
+
+
+def layout_letters(tensor: Tensor) -> str:
+    """The drivers take channels-first and channels-last."""
+    letters = "NCDHW" if tensor.rank == 5 else "NCHW"
+    return f"N{letters[2:]}C" if tensor.order == channels_last(tensor.rank) else letters

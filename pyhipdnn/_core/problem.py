@@ -148,6 +148,11 @@ class Problem:
         return {name: getattr(self, name) for name in self.OPTIONS}
 
     @property
+    def stated_options(self) -> list[str]:
+        """Those that differ from their defaults."""
+        return [name for name, value in self.options.items() if value != self._implied(name)]
+
+    @property
     def nbytes(self) -> int:
         """The bytes that must move: each input and output once."""
         return sum([tensor.nbytes for tensor in self.operands if tensor])
@@ -184,7 +189,7 @@ class Problem:
         if len(text) > MAX_LINE:
             raise ValueError(f"a problem has at most {MAX_LINE} characters, not {len(text)}")
         try:
-            return _from_words(text.lstrip("\ufeff").split())
+            return _from_words(text.lstrip("\ufeff").lower().split())
         except TypeError as error:
             raise ValueError(str(error)) from None
 

@@ -1,5 +1,6 @@
-"""What the environment decides: the cache folder and logging."""
+"""What the environment decides: paths and logging."""
 
+import contextlib
 import logging
 import os
 import stat
@@ -8,6 +9,23 @@ from pathlib import Path
 from pyhipdnn._core.errors import warn_once
 
 log = logging.getLogger("pyhipdnn")
+
+
+def read_environment() -> None:
+    configure_logging()
+    for variable in ("PYHIPDNN_CACHE_DIR", "PYHIPDNN_RECORD", "PYHIPDNN_TABLE"):
+        path_in(variable)
+
+
+def path_in(variable: str) -> str:
+    """Empty if it is unset. A relative path is made absolute in the environment itself.
+
+    So it stays put when the program changes its directory, and child processes find the same place.
+    """
+    if (name := os.environ.get(variable, "")) and not name.startswith(os.sep):
+        with contextlib.suppress(OSError, RuntimeError):  # the current directory is gone, or there is no home
+            name = os.environ[variable] = str(Path(name).expanduser().absolute())
+    return name
 
 
 def configure_logging() -> None:
@@ -24,8 +42,8 @@ def configure_logging() -> None:
 
 def cache_folder() -> Path | None:
     """Where kernels and the user's cost table live, or None if there is no safe place. It may not exist yet."""
-    if named := os.environ.get("PYHIPDNN_CACHE_DIR"):
-        return Path(named).expanduser()
+    if named := path_in("PYHIPDNN_CACHE_DIR"):
+        return Path(named)
     import platformdirs
 
     folder = platformdirs.user_cache_path("pyhipdnn").resolve()

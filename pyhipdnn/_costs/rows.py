@@ -1,7 +1,7 @@
 """The cost table's format: JSON Lines, with one row for each time that a problem was tuned on a device."""
 
 import codecs
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -55,6 +55,16 @@ class Row(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return measurement.us if measurement else None
 
 
+class Fault(NamedTuple):
+    line: int
+    cause: str
+    is_newer: bool
+    """Whether the line is whole, but of a later format."""
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.cause}"
+
+
 class _AnyFormat(msgspec.Struct):
     table_format: int
 
@@ -80,7 +90,7 @@ def encode(row: Row) -> bytes:
     return msgspec.json.encode(row)
 
 
-def decode(content: bytes) -> tuple[list[Row], list[str]]:
+def decode(content: bytes) -> tuple[list[Row], list[Fault]]:
     """The rows, and what is wrong with each other line that is neither blank nor a comment."""
     rows, faults = [], []
     for number, raw in enumerate(content.splitlines(), 1):
@@ -89,13 +99,14 @@ def decode(content: bytes) -> tuple[list[Row], list[str]]:
             try:
                 rows.append(_decode(line))
             except (ValueError, RecursionError, msgspec.DecodeError) as error:
-                faults.append(f"line {number}: {_other_format(line) or error}")
+                is_newer = (found := _format_of(line)) > FORMAT
+                cause = f"this release reads format {FORMAT}, not {found}" if is_newer else str(error)
+                faults.append(Fault(number, cause, is_newer))
     return rows, faults
 
 
-def _other_format(line: bytes) -> str | None:
+def _format_of(line: bytes) -> int:
     try:
-        found = msgspec.json.decode(line, type=_AnyFormat).table_format
+        return msgspec.json.decode(line, type=_AnyFormat).table_format
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return None
-    return None if found == FORMAT else f"this release reads format {FORMAT}, not {found}"
+        return 0

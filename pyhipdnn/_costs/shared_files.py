@@ -23,11 +23,15 @@ def locked(path: Path, *, append: bool) -> Iterator[BinaryIO]:
 
 
 def append_lines(file: BinaryIO, lines: Iterable[bytes]) -> None:
-    """Adds whole lines in one write, also after the part of a line that a killed writer left."""
-    content = b"".join(line + b"\n" for line in lines)
-    if content and (size := file.seek(0, os.SEEK_END)):
+    """Adds all the lines or none, since part of a line may read as another. They start on a line of their own."""
+    content, size = b"".join(line + b"\n" for line in lines), file.seek(0, os.SEEK_END)
+    if content and size:
         file.seek(size - 1)
         if file.read(1) != b"\n":
             content = b"\n" + content
-    file.write(content)
-    file.flush()
+    try:
+        while content:  # past the buffer, which would write its rest when the file is closed
+            content = content[os.write(file.fileno(), content) :]
+    except OSError as error:
+        os.ftruncate(file.fileno(), size)
+        raise OSError(error.errno, error.strerror, file.name) from None

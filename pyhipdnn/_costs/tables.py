@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyhipdnn._core.errors import warn_once
-from pyhipdnn._core.settings import cache_folder, make_private_folder
-from pyhipdnn._costs.rows import MARKER, Row, decode, encode
+from pyhipdnn._core.settings import cache_folder, make_private_folder, path_in
+from pyhipdnn._costs.rows import MARKER, Fault, Row, decode, encode
 from pyhipdnn._costs.shared_files import append_lines, locked
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -33,19 +33,27 @@ class Table:
             self._cached = stamp, self._read() if stamp else []
         return self._cached[1]
 
-    def _read(self) -> list[Row]:
+    def read(self) -> tuple[list[Row], list[Fault]]:
+        """Oldest first, and the lines that cannot be read."""
         rows, faults = decode(self.path.read_bytes())
         if faults and self.path.is_file():  # perhaps only a row that is being written, so wait for its writer
             with locked(self.path, append=False) as file:
                 content = file.read()
             rows, faults = decode(content)
+        return sorted(rows, key=lambda row: row.date), faults
+
+    def _read(self) -> list[Row]:
+        rows, faults = self.read()
         if faults and not self._warned:
             self._warned = True
-            warn_once(
-                f"the cost table {self.path} is damaged: {len(faults)} of its {len(faults) + len(rows)} lines cannot "
-                f"be read ({faults[0]}). It is left as it is, and the other rows are used"
-            )
-        return sorted(rows, key=lambda row: row.date)
+            warn_once(f"{self.complaint(rows, faults)}. It is left as it is, and the other rows are used")
+        return rows
+
+    def complaint(self, rows: list[Row], faults: list[Fault]) -> str:
+        newer = [fault for fault in faults if fault.is_newer]
+        state = "has rows from a newer release of pyhipdnn" if newer else "is damaged"
+        counts = f"{len(faults)} of its {len(faults) + len(rows)} lines cannot be read"
+        return f"the cost table {self.path} {state}: {counts} ({(newer or faults)[0]})"
 
     def check(self) -> None:
         """Raises ValueError if the file holds something else, as it does after a slip on the command line."""
@@ -56,7 +64,10 @@ class Table:
                 raise ValueError(f"{self.path} is not a cost table ({faults[0]})")
 
     def keep(self, rows: Sequence[Row]) -> None:
-        """Appends the rows. Raises OSError, so keeping none tests whether the table can be written."""
+        self.save(rows)
+
+    def save(self, rows: Sequence[Row]) -> None:
+        """Appends the rows to the file. Raises OSError, so saving none tests whether it can be written."""
         make_private_folder(self.path.parent)
         with locked(self.path, append=True) as file:
             append_lines(file, map(encode, rows))
@@ -66,6 +77,11 @@ class Table:
         if found := self.path.is_file():
             self.path.unlink()
         return found
+
+
+def holds_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MARKER in file.read(_HEAD_BYTES)
 
 
 class UserTable(Table):
@@ -88,7 +104,7 @@ class UserTable(Table):
 
     def keep(self, rows: Sequence[Row]) -> None:
         try:
-            super().keep(rows)
+            self.save(rows)
         except OSError as error:
             self._unsaved += rows
             warn_once(f"measurements are kept only until this process ends ({error}); set PYHIPDNN_CACHE_DIR")
@@ -98,7 +114,7 @@ _table, _user_table = functools.cache(Table), functools.cache(UserTable)
 
 
 def user_table() -> UserTable:
-    return _user_table_under(os.environ.get("PYHIPDNN_CACHE_DIR") or (os.environ.get("XDG_CACHE_HOME"),))
+    return _user_table_under(path_in("PYHIPDNN_CACHE_DIR") or (os.environ.get("XDG_CACHE_HOME"),))
 
 
 @functools.cache
@@ -120,14 +136,12 @@ def table_at(path: str | os.PathLike[str] | None) -> Table:
 
 
 def further_table() -> Table | None:
-    if not (name := os.environ.get("PYHIPDNN_TABLE")):
-        return None
-    return _further_table(name, user_table()) if name.startswith("/") else table_at(name)
+    return _further_table(name, user_table()) if (name := path_in("PYHIPDNN_TABLE")) else None
 
 
 @functools.lru_cache(16)
 def _further_table(name: str, users: UserTable) -> Table:
-    """An absolute path is worked out once, for as long as the cache folder stays the same."""
+    """It is worked out once, for as long as the cache folder stays the same."""
     return table_at(name)
 
 

@@ -64,6 +64,14 @@ class Device(ABC):
     def __str__(self) -> str:
         return f"GPU {self.index}" if self.kind == "gpu" else "the CPU"
 
+    @property
+    def description(self) -> str:
+        """For people. The name in the traits is what cost tables know it by."""
+        traits = self.traits
+        if traits.is_gpu:
+            return f"{traits.name} ({traits.arch})"
+        return f"the CPU, with {traits.units} thread{'s' * (traits.units > 1)}"
+
     def function(self, kernel: Kernel) -> Any:
         if function := self.loaded.get(kernel):
             return function

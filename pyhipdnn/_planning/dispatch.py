@@ -61,10 +61,15 @@ def untraced(function: Callable[..., Any]) -> Any:
     return sys.modules["torch"].compiler.disable(function)
 
 
+def _types(options: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With these in the key, size=5.0 and stride=(2, True) are refused even after the equal 5 and (2, 1)."""
+    return tuple([_types(option) if isinstance(option, tuple) else type(option) for option in options])
+
+
 def dispatch(kind: type[Problem], inputs: tuple[Any, ...], options: tuple[Any, ...], out: Any, engine: Any) -> Any:
     if traced_by_torch():
         return untraced(dispatch)(kind, inputs, options, out, engine)
-    types = tuple(map(type, options))  # with these, size=5.0 is refused even after a call with size=5
+    types = _types(options)
     if list in types:  # common enough to spare it the way through a miss
         return dispatch(kind, inputs, tuple([_frozen(o) if type(o) is list else o for o in options]), out, engine)
     key = [kind, options, types, engine, policy.tuner]
@@ -86,7 +91,7 @@ def _after_miss(request: Request) -> Any:
         return dispatch(kind, inputs, options, out, engine)
     problem, device, library = request.check()
     prepared = Prepared(request, library, Choices(problem, device, engine))
-    key = [kind, options, tuple(map(type, options)), engine, policy.tuner]
+    key = [kind, options, _types(options), engine, policy.tuner]
     pointers = identify(key, inputs, out)
     result = prepared.run(pointers, inputs, out)
     with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # another thread is changing it too

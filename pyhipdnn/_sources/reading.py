@@ -6,24 +6,36 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO, NamedTuple, TextIO
 
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._sources import statements
 from pyhipdnn._sources.lines import MAX_LOG_LINE, numbered_lines
 from pyhipdnn._sources.statements import Statement
-from pyhipdnn._sources.tally import Tally
+from pyhipdnn._sources.tally import Place, Tally
 from pyhipdnn._suites import SUITES, suite
 
 Source = str | os.PathLike[str] | Problem
-_Notes = list[tuple[Tally, str]]
 
 MAX_PROBLEMS = 200_000
 _HEAD = 2**16
+_WRAPPED = (
+    "flags without a command; if they continue the line above, end it with \\",
+    "fields without a problem; if they continue the line above, end it with \\",
+)
+_UTF_16 = re.compile(r"(?:[ -~]\0){8}")
 _GRAPH_KEY = re.compile(r'"(?:nodes|tensors)"\s*+:\s*+\[\s*+[{\]]')
+
+
+class _Meaning(NamedTuple):
+    """Of one statement."""
+
+    problems: Sequence[Problem] = ()
+    notes: Sequence[tuple[Tally, str]] = ()
 
 
 class _TooMany(Exception):
@@ -34,21 +46,29 @@ class Reading:
     """The distinct problems of some sources, in order, and what was wrong, unsupported or doubtful in them."""
 
     def __init__(self, sources: Iterable[Source]) -> None:
-        self.problems: dict[Problem, None] = {}
+        self.problems: Counter[Problem] = Counter()
+        """With how often each is named."""
         self.errors, self.unsupported, self.warnings = Tally("error"), Tally("not supported"), Tally("warning")
+        self._unread = Tally("warning")
         # A log repeats a few hundred commands. Most repeats cost one look-up; those that end in a timestamp, two.
-        self._notes_on = functools.lru_cache(2**11)(self._trim_and_take)
-        self._notes_on_trimmed = functools.lru_cache(2**15)(self._take)
+        self._meaning_of = functools.lru_cache(2**11)(self._trim_and_take)
+        self._meaning_of_trimmed = functools.lru_cache(2**15)(self._take)
         empty = [name for source in sources if (name := self._read_source(source))]
         for name in empty:
-            (self.warnings if self.problems or self.unsupported else self.errors).add(
-                (name, 0), "holds no problem in the one-line form, no MIOpenDriver command and no hipDNN graph"
-            )
+            for tally in (self.warnings, self._unread) if self.problems or self.unsupported else (self.errors,):
+                tally.add(
+                    (name, 0), "holds no problem in the one-line form, no MIOpenDriver command and no hipDNN graph"
+                )
+
+    @property
+    def left_out(self) -> list[str]:
+        """The work that the sources name, or may name, and `problems` lacks."""
+        return [*self.unsupported.lines(), *self._unread.lines()]
 
     def _read_source(self, source: Source) -> str | None:
         """Returns the source's name if it holds nothing that we recognise."""
         if isinstance(source, Problem):
-            self.problems[source] = None
+            self.problems[source] += 1
             return None
         if not isinstance(source, str | os.PathLike):
             raise TypeError(f"a source of problems is a string, a path or a Problem, not {type(source).__name__}")
@@ -106,45 +126,60 @@ class Reading:
         return has_statements
 
     def _read_lines(self, head: str, rest: TextIO, name: str, *, numbered: bool) -> bool:
-        has_statements = follows_command = False
-        for number, line, is_whole in numbered_lines(head, rest):
-            place = (name, number if numbered else 0)
-            found = statements.find(line)
-            if found and not is_whole:
+        has_statements = False
+        waiting: tuple[Statement, Place, str] | None = None  # until the next line shows that it is whole
+        for number, raw, is_whole in numbered_lines(head, rest):
+            place, line = (name, number if numbered else 0), statements.without_terminal_codes(raw)
+            if not (found := statements.find(line)) and line.isspace():
+                continue
+            if waiting and not found and statements.continues(line, waiting[0], waiting[2]):
+                self.errors.add(place, _WRAPPED[waiting[0].kind == "problem"])
+            elif waiting:
+                self._count(*waiting[:2])
+            waiting = None
+            if "\0" in line and _UTF_16.search(line):
+                self.errors.add(place, "this part is UTF-16, and the file before it UTF-8; convert the parts to UTF-8")
+            elif found and not is_whole:
                 self.errors.add(place, f"a line that holds a problem has at most {MAX_LOG_LINE:,} characters")
                 has_statements = True
-                continue
-            if follows_command and not found and statements.is_continuation(line):
-                self.errors.add(place, "flags without a command; if they continue the line above, end it with \\")
-            follows_command = False
-            for statement in found:
-                if (notes := self._notes_on(statement)) is not None:
-                    has_statements, follows_command = True, statement.kind != "problem"
-                    for tally, message in notes:
-                        tally.add(place, message)
+            else:
+                for statement in filter(self._meaning_of, found):
+                    if waiting:
+                        self._count(*waiting[:2])
+                    has_statements, waiting = True, (statement, place, line)
+        if waiting:
+            self._count(*waiting[:2])
         return has_statements
 
-    def _trim_and_take(self, statement: Statement) -> _Notes | None:
+    def _count(self, statement: Statement, place: Place) -> None:
+        problems, notes = self._meaning_of(statement) or _Meaning()
+        self._keep(problems)
+        for tally, message in notes:
+            tally.add(place, message)
+
+    def _trim_and_take(self, statement: Statement) -> _Meaning | None:
         """None if it turns out to be other output."""
         try:
             trimmed, warnings = statements.trim(statement)
         except ValueError as error:
-            return [(self.errors, str(error))]
-        notes = [(self.warnings, warning) for warning in warnings]
-        return notes + self._notes_on_trimmed(trimmed) if trimmed else notes or None
+            return _Meaning(notes=[(self.errors, str(error))])
+        if not trimmed:
+            notes = [(tally, warning) for warning in warnings for tally in (self.warnings, self._unread)]
+            return _Meaning(notes=notes) if notes else None
+        problems, own = self._meaning_of_trimmed(trimmed)
+        return _Meaning(problems, [*((self.warnings, warning) for warning in warnings), *own])
 
-    def _take(self, statement: Statement) -> _Notes:
+    def _take(self, statement: Statement) -> _Meaning:
         try:
             problems, warnings = statements.read(statement)
         except NotSupportedError as error:
-            return [(self.unsupported, str(error))]
+            return _Meaning(notes=[(self.unsupported, str(error))])
         except ValueError as error:
-            return [(self.errors, str(error))]
-        self._keep(problems)
-        return [(self.warnings, warning) for warning in warnings]
+            return _Meaning(notes=[(self.errors, str(error))])
+        return _Meaning(problems, [(self.warnings, warning) for warning in warnings])
 
     def _keep(self, problems: Iterable[Problem]) -> None:
-        self.problems.update(dict.fromkeys(problems))
+        self.problems.update(problems)
         if len(self.problems) > MAX_PROBLEMS:
             raise _TooMany
 

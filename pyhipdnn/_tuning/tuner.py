@@ -1,11 +1,12 @@
 """Tunes problems one after another, and puts each into a table as soon as it is finished."""
 
 import contextlib
+import dataclasses
 import datetime
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from pyhipdnn._accuracy.case import require_room
 from pyhipdnn._core import checks
@@ -20,25 +21,41 @@ from pyhipdnn._planning.choice import survey
 from pyhipdnn._planning.dispatch import forget_choices
 from pyhipdnn._planning.explanations import in_call_order
 from pyhipdnn._tuning.contest import Contest, Entrant, OutOfTime
+from pyhipdnn._tuning.limits import Roof
 from pyhipdnn._tuning.report import TuningReport, TuningResult
 from pyhipdnn._tuning.timing import Buffers
 
 
 class Tuner:
-    def __init__(self, device: Device, table: str | os.PathLike[str] | None = None, budget: float | None = None):
-        """Raises ValueError or OSError now if the table could not take the results later."""
+    def __init__(
+        self,
+        device: Device,
+        table: str | os.PathLike[str] | None = None,
+        budget: float | None = None,
+        *,
+        force: bool = False,
+        must_save: bool = False,
+    ) -> None:
+        """Raises ValueError or OSError now if the table could not take the results later.
+
+        Unless it `must_save`, the user's table keeps in memory what its file cannot take.
+        """
         if budget not in (None, math.inf) and checks.real("budget", budget) < 0:
             raise ValueError(f"budget must not be negative, not {budget}")
         self._deadline = time.monotonic() + (math.inf if budget is None else budget)
         self._device, self._buffers = device, Buffers(device)
         self.table: Table = table_at(table)
         self.table.check()
-        self.table.keep([])
+        self._keep = self.table.save if must_save else self.table.keep
+        self._keep([])
         # Both as they were at the start, so that "default" does not depend on the order of the problems.
-        self._before, self._finished = known_costs(device), Costs(device, [self.table.rows()])
+        self._before, self._finished = (
+            known_costs(device),
+            Costs(device, [] if checks.flag("force", force) else [self.table.rows()]),
+        )
         self._results: dict[Problem, TuningResult] = {}
 
-    def tune_each(self, problems: Sequence[Problem]) -> Iterator[TuningResult]:
+    def tune_each(self, problems: Iterable[Problem]) -> Iterator[TuningResult]:
         """Passes over each problem that the rest of the budget is too short for."""
         try:
             for problem in problems:
@@ -47,9 +64,12 @@ class Tuner:
         finally:
             self._buffers.release()
 
-    def report(self, problems: Sequence[Problem]) -> TuningReport:
-        results = (self._results.get(problem, TuningResult(problem, "unfinished")) for problem in problems)
-        return TuningReport(self._device.traits.name, str(self.table.path), tuple(results))
+    def report(self, calls: Mapping[Problem, int]) -> TuningReport:
+        traits, results = self._device.traits, []
+        for problem, count in calls.items():
+            result = self._results.get(problem, TuningResult(problem, "unfinished"))
+            results.append(dataclasses.replace(result, calls=count, roof=Roof.of(problem, traits)))
+        return TuningReport(traits.name, str(self.table.path), tuple(results), self._device.description)
 
     def tune(self, problem: Problem) -> TuningResult:
         try:
@@ -91,7 +111,7 @@ class Tuner:
             measurements={str(entrant.candidate): entrant.measurement() for entrant in entrants},
             **problem.features()._asdict(),
         )
-        self.table.keep([row])
+        self._keep([row])
         forget_choices()
         return TuningResult.of_row(problem, "tuned", row)
 

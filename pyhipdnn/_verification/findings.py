@@ -15,12 +15,22 @@ class Findings:
     results: Sequence[Result]
     unverified: Sequence[Problem] = ()
     """The problems that nothing ran, or that one of our own candidates accepted and then could not run."""
+    left_out: Sequence[str] = ()
+    """What the input held that gave no problem: unsupported operations, and files or commands that were not read."""
+    bound_factor: float = 1.0
+    description: str = ""
+    """Of the device, for people."""
 
     @property
     def failures(self) -> list[Result]:
         return [result for result in self.results if result.failed]
 
     @property
-    def ok(self) -> bool:
-        """Whether something ran, nothing failed and no problem was left out."""
+    def passed(self) -> bool:
+        """Whether something ran, nothing failed, and every problem was verified."""
         return any(result.ok for result in self.results) and not self.failures and not self.unverified
+
+    @property
+    def ok(self) -> bool:
+        """Whether it `passed`, and nothing of the input was left out."""
+        return self.passed and not self.left_out

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pyhipdnn._accuracy.base import accuracy_of
+from pyhipdnn._accuracy.base import Allowance, accuracy_of
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._accuracy.data import SWEEP_SIZE, Data
 from pyhipdnn._accuracy.expectations import THOROUGH, is_sampled
@@ -15,32 +15,32 @@ from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
 from pyhipdnn._planning.choice import survey
 from pyhipdnn._verification import own_function
+from pyhipdnn._verification.saving import saved
+from pyhipdnn._verification.settings import KINDS_OF_DATA, Settings
 
 
 @dataclass(frozen=True)
 class Job:
     problem: Problem
-    engine: str | None
-    seed: int
-    full: bool
+    settings: Settings
     done: frozenset[tuple[str, str]] = frozenset()
     """The names and data of the results that an earlier attempt gave before it crashed."""
 
     @property
     def kinds_of_data(self) -> list[Data]:
-        if is_sampled(self.problem, THOROUGH):
-            return ["ordinary"]
         swept = accuracy_of(self.problem).swept_input()
-        can_sweep = swept and getattr(self.problem, swept).size >= SWEEP_SIZE
-        return ["ordinary", "extreme", "sweep"] if self.full and can_sweep else ["ordinary", "extreme"]
+        can_sweep = self.settings.full and swept and getattr(self.problem, swept).size >= SWEEP_SIZE
+        possible = KINDS_OF_DATA[: 1 if is_sampled(self.problem, THOROUGH) else 3 if can_sweep else 2]
+        return [data for data in possible if data in self.settings.data]
 
     def case(self, device: Device, data: Data) -> Case:
-        return Case(self.problem, device, self.seed, data=data, effort=THOROUGH)
+        seed, factor = self.settings.seed, self.settings.bound_factor
+        return Case(self.problem, device, seed, data=data, effort=THOROUGH, bound_factor=factor)
 
 
 def check_engines(job: Job, device: Device, announce: Callable[[Result], None]) -> Iterator[Result]:
     """Before each check, `announce` gets the result that stands if the check never ends."""
-    found = survey(job.problem, device, job.engine)
+    found = survey(job.problem, device, job.settings.engine)
     for engine, reason in found.declined.items():
         if (engine, "") not in job.done:
             yield Result(problem=job.problem, engine=engine, status="skipped", message=str(reason))
@@ -53,19 +53,19 @@ def check_engines(job: Job, device: Device, announce: Callable[[Result], None]) 
             announce(pending := Result(problem=job.problem, status="crashed", **names))
             try:
                 case = case or job.case(device, data)
-                yield case.check(candidate)
+                yield saved(case.check(candidate), case, Allowance.of(candidate), job.settings.save_failures)
             except (Declined, MemoryError) as reason:
                 yield dataclasses.replace(pending, status="skipped", message=str(reason) or "out of memory")
             except NotSupportedError as reason:  # from a named compiler, whose code was the very thing to check
                 yield dataclasses.replace(pending, message=str(reason))
 
 
-def check_function(job: Job, device: Device, function: Callable[..., Any]) -> Iterator[Result]:
+def check_function(job: Job, device: Device, function: own_function.OwnFunction) -> Iterator[Result]:
     """In this process, since a closure cannot be sent to another."""
     for data in job.kinds_of_data:
         try:
             case = job.case(device, data)
-            yield case.examine(own_function.subject(function, case))
+            yield saved(function.examined(case), case, Allowance(), job.settings.save_failures)
         except RuntimeError as error:  # what CuPy raises at every call, once a kernel has wrecked the context
             yield Result(
                 problem=job.problem, engine=own_function.ENGINE, data=data, status="crashed", message=str(error)

@@ -51,7 +51,7 @@ class Worker:
 
     def _attempt(self, job: Job, results: list[Result]) -> Result | None:
         """Appends the job's results, and returns the one for a crash."""
-        pending = before_any = Result(problem=job.problem, engine=job.engine or "", status="crashed")
+        pending = before_any = Result(problem=job.problem, engine=job.settings.engine or "", status="crashed")
         try:
             self.child.send(job)
             for result, is_pending in iter(self.child.receive, None):

@@ -2,28 +2,27 @@
 
 import contextlib
 import dataclasses
-import importlib.metadata
+import math
+import os
 import shlex
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from pyhipdnn._accuracy.case import require_room
-from pyhipdnn._accuracy.data import SWEEP_SIZE
 from pyhipdnn._accuracy.expectations import THOROUGH
 from pyhipdnn._accuracy.result import Result
-from pyhipdnn._core import checks
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.version import VERSION
 from pyhipdnn._devices import Device, required_device
 from pyhipdnn._engines.registry import engines
-from pyhipdnn._planning.choice import named_engines
-from pyhipdnn._sources import Source, read_problems
-from pyhipdnn._verification import own_function
-from pyhipdnn._verification.coverage import built_in_problems
+from pyhipdnn._sources import Source, read
 from pyhipdnn._verification.jobs import Job, check_function
+from pyhipdnn._verification.own_function import DEVICES, OwnFunction
 from pyhipdnn._verification.pool import run_jobs
 from pyhipdnn._verification.report import Report
+from pyhipdnn._verification.selection import Selection
+from pyhipdnn._verification.settings import Settings
 
 _REPLAYED = ("failed", "crashed", "departed")
 
@@ -36,52 +35,65 @@ def verify(
     function: Callable[..., Any] | None = None,
     full: bool = False,
     seed: int = 0,
+    operator: str | None = None,
+    dtype: str | Iterable[str] | None = None,
+    data: str | Iterable[str] | None = None,
+    arrays: str | None = None,
+    bound_factor: float = 1.0,
+    save_failures: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Check every candidate of every engine, or the caller's own `function`, against the float64 references.
 
-    `problems` is what the command line takes, or `Problem` objects; the default covers every operator. `device` is
-    "cpu" or "gpu", by default the best one. `function` has the signature of the problem's public function. `full`
-    adds dtypes, layouts, windows, views and sweeps. The report has `ok`, `results` and `to_json()`.
+    `problems` is what the command line takes, or `Problem` objects. The default is a quick sample of every operator and
+    dtype, to which `full` adds dtypes, layouts, windows, views and sweeps. `operator`, a public function's name, and
+    `dtype` keep only their problems. `device` is "cpu" or "gpu", by default the best one.
+
+    `function` is called like the problem's public function, on "numpy", "cupy" or "torch" `arrays`. `data` is some of
+    "ordinary", "extreme" and "sweep". Each error bound is multiplied by `bound_factor`, which the report then states.
+    `save_failures` is a folder for each failure's arrays. The report has `ok`, `results` and `to_json()`.
     """
-    if function is not None and not callable(function):
-        raise TypeError(f"function must be callable, not {function!r}")
-    if function is not None and problems is None:
-        raise ValueError("function needs problems, such as 'lrn x=f32:2x7x5x9 size=5', to say what it computes")
-    if function is not None and engine is not None:
-        raise ValueError(f"give function or engine={engine!r}, not both")
-    chosen = built_in_problems(checks.flag("full", full)) if problems is None else read_problems(problems)
-    found = required_device(device)
-    return run(chosen, found, engine=engine, function=function, full=full, seed=seed)
+    own = None if function is None else OwnFunction(function, arrays)
+    if arrays is not None and not own:
+        raise ValueError(f"arrays={arrays!r} is for your own function, but none is given")
+    selection = Selection(None if problems is None else read(problems), operator, dtype)
+    settings = Settings.checked(
+        engine=engine, full=full, seed=seed, data=data, bound_factor=bound_factor, save_failures=save_failures
+    )
+    jobs = selection.jobs(settings, own)
+    return run(jobs, required_device(device_for(own, device)), settings, own, selection.left_out)
+
+
+def device_for(function: OwnFunction | None, named: str | None) -> str | None:
+    needed = DEVICES[function.arrays] if function and function.arrays else None
+    if function and named and needed and named != needed:
+        raise ValueError(f"{function.arrays}'s arrays are not on the device {named}")
+    return named or needed
 
 
 def run(
-    problems: Sequence[Problem],
+    jobs: Sequence[Job],
     device: Device,
-    *,
-    engine: str | None,
-    function: Callable[..., Any] | None = None,
-    full: bool,
-    seed: int,
+    settings: Settings,
+    function: OwnFunction | None,
+    left_out: Sequence[str],
     advance: Callable[[], None] = lambda: None,
 ) -> Report:
-    """`advance` is called after each problem that goes to the engines."""
-    named_engines(engine)
-    seed, full = checks.integer("seed", seed, 0, 2**64), checks.flag("full", full)
-    for problem in problems:
-        require_room(problem, device, THOROUGH)
-    jobs = [Job(problem, engine, seed, full) for problem in dict.fromkeys(problems)]
-    if full and not any("sweep" in job.kinds_of_data for job in jobs):
-        message = f"full adds nothing to these problems: it sweeps activations of {SWEEP_SIZE:,} elements or more"
-        warnings.warn(message, stacklevel=3)  # past verify, to its caller
-    if function is not None:
-        results = [result for job in jobs for result in check_function(job, device, function)]
-    else:
-        results = run_jobs(jobs, device, advance) if jobs else []
-    results = [
-        dataclasses.replace(result, replay=_replay(result, device, seed)) if result.status in _REPLAYED else result
-        for result in results
-    ]
-    return make_report(device, seed, results, _unverified(results, may_decline=engine is not None))
+    """`advance` is called after each job."""
+    for job in jobs:
+        require_room(job.problem, device, THOROUGH)
+    results = run_jobs(jobs, device, advance) if jobs and not function else []
+    for job in jobs if function else ():
+        assert function
+        results += check_function(job, device, function)
+        advance()
+    for number, result in enumerate(results):
+        if result.status in _REPLAYED:
+            errors = {} if result.compared else {"error": math.inf, "ulps": math.inf}
+            results[number] = dataclasses.replace(result, replay=_replay(result, device, settings, function), **errors)  # type: ignore[arg-type]
+    report = make_report(device, settings.seed, results)
+    unverified = _unverified(results, may_decline=settings.engine is not None)
+    unverified += [job.problem for job in jobs if not job.kinds_of_data and job.problem not in unverified]
+    return dataclasses.replace(report, unverified=unverified, left_out=left_out, bound_factor=settings.bound_factor)
 
 
 def _unverified(results: Sequence[Result], *, may_decline: bool) -> list[Problem]:
@@ -92,20 +104,26 @@ def _unverified(results: Sequence[Result], *, may_decline: bool) -> list[Problem
     return [problem for problem in problems if problem in broken or not (problem in ran or (may_decline and ran))]
 
 
-def make_report(device: Device, seed: int, results: Sequence[Result], unverified: Sequence[Problem] = ()) -> Report:
-    versions = {"pyhipdnn": "not installed"}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        versions["pyhipdnn"] = importlib.metadata.version("pyhipdnn")
+def make_report(device: Device, seed: int, results: Sequence[Result]) -> Report:
+    versions = {"pyhipdnn": VERSION}
     for name in sorted({result.engine for result in results if result.ok or result.failed} & engines().keys()):
         with contextlib.suppress(Declined):
             versions[name] = engines()[name].version(device)
-    return Report(device=device.traits.name, seed=seed, versions=versions, results=results, unverified=unverified)
+    return Report(
+        device=device.traits.name, description=device.description, seed=seed, versions=versions, results=results
+    )
 
 
-def _replay(result: Result, device: Device, seed: int) -> str:
+def _replay(result: Result, device: Device, settings: Settings, function: OwnFunction | None) -> str:
     problem, swept = str(result.problem), result.data == "sweep"
-    if result.engine == own_function.ENGINE:
-        name = result.candidate if result.candidate.isidentifier() else "function"
-        return f"pyhipdnn.verify({problem!r}, device={device.kind!r}, function={name}, full={swept}, seed={seed})"
-    words = ["pyhipdnn", "verify", problem, "--device", device.kind, "--seed", str(seed)]
-    return shlex.join([*words, *["--engine", result.name] * bool(result.engine), *["--full"] * swept])
+    more: dict[str, Any] = {"arrays": function.arrays} if function and function.arrays else {}
+    more |= {"bound_factor": settings.bound_factor} if settings.bound_factor != 1 else {}
+    if function and not function.spelling:
+        name = function.name if function.name.isidentifier() else "function"
+        rest = "".join(f", {key}={value!r}" for key, value in more.items())
+        head = f"{problem!r}, device={device.kind!r}, function={name}"
+        return f"pyhipdnn.verify({head}, full={swept}, seed={settings.seed}{rest})"
+    words = ["pyhipdnn", "verify", problem, "--device", device.kind, "--seed", str(settings.seed)]
+    words += ["--function", function.spelling] if function else ["--engine", result.name] * bool(result.engine)
+    words += [word for key, value in more.items() for word in (f"--{key.replace('_', '-')}", str(value))]
+    return shlex.join([*words, *["--full"] * swept])

@@ -11,7 +11,7 @@ from pyhipdnn._accuracy.cases import PlantedFault, Scene
 from pyhipdnn._accuracy.result import Result
 from pyhipdnn._core.problem import Problem, every_part
 from pyhipdnn._devices import Device
-from pyhipdnn._verification import own_function
+from pyhipdnn._verification.own_function import OwnFunction
 
 _ANY = "lrn x=f32:3x7x5x9 size=4"
 
@@ -63,4 +63,4 @@ def _examine(case: Case, compute: Callable[[Scene], Any], written: slice) -> Res
             values = np.ascontiguousarray(values, operand.array.dtype)
             operand.array.reshape(-1)[written] = case.device.upload(values.reshape(-1)[written])
 
-    return case.examine(own_function.subject(function, case))
+    return OwnFunction(function).examined(case)

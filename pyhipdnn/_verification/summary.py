@@ -19,14 +19,16 @@ _MOST_LISTED = 20
 
 def summary(report: Findings) -> str:
     ran = [result for result in report.results if result.status != "skipped"]
-    versions = ", ".join(f"{name} {version}" for name, version in report.versions.items())
+    libraries = [f"{name}: {version}" for name, version in report.versions.items() if name not in ("pyhipdnn", "numba")]
+    heading = f"pyhipdnn {report.versions['pyhipdnn']} on {report.description}, against float64 references"
     sections = [
-        f"{report.device}; {versions}; seed {report.seed}",
+        "\n".join([heading, *libraries]),
         _by_operator(ran),
         _skips(report.results),
         _departures(ran),
         _listed([str(result) for result in sorted(report.failures, key=lambda result: result.is_vendors)]),
         _listed([f"not verified: {problem}" for problem in report.unverified]) if ran else "",
+        _listed([f"left out: {line}" for line in report.left_out]),
         "\n".join([*_totals(ran), _verdict(report, ran)]),
     ]
     return "\n\n".join(filter(None, sections))
@@ -42,7 +44,8 @@ def by_candidate(report: Findings) -> str:
             worst = max(checks, key=lambda result: (result.failed, result.status == "passed", result.error))
             sampled = " (sampled)" if 0 < worst.compared < problem.out.size else ""
             status = " and ".join(dict.fromkeys(result.status for result in checks)) + sampled
-            rows.append([name, status, f"{worst.error:.3f}", f"{worst.ulps:.3g}", _time(checks)])
+            errors = (f"{worst.error:.3f}", f"{worst.ulps:.3g}") if worst.compared else ("-", "-")
+            rows.append([name, status, *errors, _time(checks)])
         sections.append(f"{problem}\n{_table(['candidate', 'result', 'error/bound', 'ulps', 'time'], rows, 2)}")
     return "\n\n".join(sections)
 
@@ -78,7 +81,7 @@ def _time(results: Sequence[Result]) -> str:
 
 
 def _worst(results: Iterable[Result]) -> str:
-    errors = [result.error for result in results if result.status in ("passed", "failed") and result.compared]
+    errors = [result.error for result in results if result.failed or (result.status == "passed" and result.compared)]
     return f"{max(errors):.3g}" if errors and max(errors) > 1 else f"{max(errors):.3f}" if errors else "-"
 
 
@@ -129,7 +132,7 @@ def _listed(entries: Sequence[str]) -> str:
 
 def _totals(ran: Sequence[Result]) -> list[str]:
     lines = []
-    for is_vendor, results in sorted(_grouped(ran, lambda result: result.is_vendors).items()):
+    for _, results in sorted(_grouped(ran, lambda result: result.is_vendors).items()):
         names = ", ".join(sorted({result.engine for result in results}))
         counts = ", ".join(
             f"{n} {status}" for status, n in collections.Counter(r.status for r in results).most_common()
@@ -137,7 +140,7 @@ def _totals(ran: Sequence[Result]) -> list[str]:
         dtypes = _grouped(results, lambda result: SHORT_NAMES[result.problem.first.dtype])
         worst = ", ".join(f"{name} {_worst(dtypes[name])}" for name in SHORT_NAMES.values() if name in dtypes)
         lines.append(
-            f"{'Vendor' if is_vendor else 'Own'} ({names}): problems {len({result.problem for result in results})}, "
+            f"{names}: problems {len({result.problem for result in results})}, "
             f"checks {len(results)} ({counts}), elements {sum(result.compared for result in results):,}; "
             f"worst errors: {worst}"
         )
@@ -145,8 +148,10 @@ def _totals(ran: Sequence[Result]) -> list[str]:
 
 
 def _verdict(report: Findings, ran: Sequence[Result]) -> str:
+    widened = f", with every bound times {report.bound_factor:g}" * (report.bound_factor != 1)
+    partly = "; part of the input was left out" * bool(report.left_out)
     if report.failures:
-        return f"FAILED: {len(report.failures)} of {len(ran)} checks"
-    if not report.ok:
-        return f"NOT VERIFIED: {len(report.unverified)} of the problems" if ran else "NOT VERIFIED: nothing ran"
-    return "PASSED"
+        return f"FAILED: {len(report.failures)} of {len(ran)} checks{widened}{partly}"
+    if not report.passed:
+        return f"NOT VERIFIED: {f'{len(report.unverified)} of the problems' if ran else 'nothing ran'}{partly}"
+    return f"INCOMPLETE: what ran passed{widened}{partly}" if partly else f"PASSED{widened}"

@@ -104,7 +104,13 @@ def _channels_first(option: str, layout: int, **arrays: _Array) -> list[_Array]:
             raise TypeError(f"{name} must be an array, not {type(array).__name__}")
         if layout == _NHWC and array.ndim != 4:
             raise ValueError(f"with {option}=1 (CUDNN_TENSOR_NHWC), {name} must have rank 4, not shape {array.shape}")
-    return [array.transpose(0, 3, 1, 2) if layout == _NHWC else array for array in arrays.values()]
+    return [_from_channels_last(array) if layout == _NHWC else array for array in arrays.values()]
+
+
+def _from_channels_last(array: _Array) -> _Array:
+    if hasattr(array, "__array_namespace__"):
+        return array.__array_namespace__().permute_dims(array, (0, 3, 1, 2))
+    return (array.permute if hasattr(array, "permute") else array.transpose)(0, 3, 1, 2)  # PyTorch's, or CuPy's
 
 
 def _flat(bias: _Array) -> _Array:

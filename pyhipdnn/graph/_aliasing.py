@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyhipdnn._core.tensor import Tensor
+from pyhipdnn.graph._neighbours import Footprint, neighbours
 from pyhipdnn.graph._views import Buffer, Step
 
 _REMEMBERED = 64
@@ -21,6 +22,7 @@ class Aliasing:
         self._last_read = {view.buffer: index for index, step in enumerate(steps) for view in step.read.values()}
         self._written = {buffer: index for index, step in reversed(list(enumerate(steps))) for buffer in step.written}
         self._spans = [(index, *buffer.tensor.span) for index, buffer in enumerate(given) if buffer.tensor.size]
+        self._footprints = [Footprint.of(given[i].tensor, i, given[i] in self._written) for i, _, _ in self._spans]
         self._passed: set[tuple[int, ...]] = set()
 
     def check(self, pointers: Sequence[int]) -> None:
@@ -28,19 +30,16 @@ class Aliasing:
         if (key := tuple(pointers)) in self._passed:
             return
         workspace = pointers[-1]
-        spans = sorted([(pointers[index] + low, pointers[index] + high, index) for index, low, high in self._spans])
-        # The arrays, outputs and inputs apart, that may still reach the next one: inputs may share what they like.
-        outputs: list[tuple[int, int]] = []
-        inputs: list[tuple[int, int]] = []
-        for low, high, index in spans:
-            if workspace and self._workspace_size and low - self._workspace_size < workspace < high:
+        for index, low, high in self._spans if workspace and self._workspace_size else ():
+            if low - self._workspace_size < workspace - pointers[index] < high:
                 raise ValueError(f"workspace overlaps {self._given[index].declared}")
-            is_output = self._given[index] in self._written
-            for earlier in (outputs, inputs) if is_output else (outputs,):
-                earlier[:] = [(end, other) for end, other in earlier if end > low]
-                for _, other in earlier:
-                    self._check_pair(*((index, other) if is_output else (other, index)), pointers)
-            (outputs if is_output else inputs).append((high, index))
+        for one, other in neighbours(
+            [each._replace(start=each.start + pointers[each.number]) for each in self._footprints]
+        ):
+            if one.number != other.number:
+                self._check_pair(
+                    *((one.number, other.number) if one.is_written else (other.number, one.number)), pointers
+                )
         if len(self._passed) >= _REMEMBERED:
             self._passed.clear()
         self._passed.add(key)

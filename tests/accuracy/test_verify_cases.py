@@ -17,15 +17,15 @@ from pyhipdnn._core.problem import Problem
 from pyhipdnn._engines import Candidate
 from pyhipdnn._ops.lrn.problem import LRNProblem
 from pyhipdnn._planning.choice import survey
-from pyhipdnn._verification import own_function
 from pyhipdnn._verification.coverage import built_in_problems
+from pyhipdnn._verification.own_function import OwnFunction
 
 ALWAYS_SAMPLED = Effort(elements=0, flops=0, gathered=2**14)
 RELU = Problem.parse("activation x=f32:3x7x11 activation=relu")
 
 
 def by_reference(case, spoil=lambda y, inputs: y):
-    """The reference, rounded once, as a subject. `spoil` may plant a fault in the float64 result."""
+    """The reference, rounded once, through the case's checks. `spoil` may plant a fault in the float64 result."""
 
     def function(*arrays, out, **keywords):
         inputs = case.download_inputs()
@@ -35,12 +35,12 @@ def by_reference(case, spoil=lambda y, inputs: y):
             with np.errstate(all="ignore"):
                 operand.array[...] = case.device.upload(np.array(result, operand.array.dtype, order="C"))
 
-    return own_function.subject(function, case)
+    return OwnFunction(function).examined(case)
 
 
 def examine(text, device, spoil=lambda y, inputs: y, **keywords):
     case = Case(Problem.parse(text), device, **keywords)
-    return case.examine(by_reference(case, spoil))
+    return by_reference(case, spoil)
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def host():
 def test_rounded_reference_passes_the_built_in_problems(host, data, effort):
     """With samples, this shows that they agree with the reference of the whole problem."""
     for problem in built_in_problems(full=True):
-        if problem.first.size < 2**16:
+        if problem.first.size < 2**16 and problem.operator not in ("add", "convert"):  # these have only a bound
             result = examine(str(problem), host, data=data, effort=effort)
             assert result.status == "passed", result
             written = [*filter(None, problem.outputs), *problem.updated.values()]
@@ -140,7 +140,7 @@ def test_default_alpha_still_shows_a_shifted_window(host, dtype):
 )
 def test_nan_and_infinity_must_be_where_they_belong(got, expected, dtype, passes):
     worst = compare(np.array([0.0, got, 0.5]), np.array([0.0, expected, 0.0]), np.ones(3), dtype)
-    assert (worst.share, worst.position, worst.failures) == ((0.5, 2, 0) if passes else (worst.share, 1, 1))
+    assert (worst.share, worst.position, len(worst.failing)) == ((0.5, 2, 0) if passes else (worst.share, 1, 1))
 
 
 @pytest.mark.parametrize(
@@ -226,7 +226,7 @@ def test_write_between_the_elements_of_a_view(host):
     def function(x, out):
         np.lib.stride_tricks.as_strided(out, (9,), (4,))[...] = np.maximum(x, 0).repeat(2)[:9]
 
-    assert "between its elements, at byte 4" in case.examine(own_function.subject(function, case)).message
+    assert "between its elements, at byte 4" in OwnFunction(function).examined(case).message
 
 
 def test_unwritten_element_where_nan_is_expected(host):
@@ -235,7 +235,7 @@ def test_unwritten_element_where_nan_is_expected(host):
     def function(x, out):
         np.maximum(x, 0, out=out, where=~np.isnan(x))
 
-    assert "in a second run" in case.examine(own_function.subject(function, case)).message
+    assert "in a second run" in OwnFunction(function).examined(case).message
 
 
 def test_candidate_that_is_wrong_only_in_place(host):

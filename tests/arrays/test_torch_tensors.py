@@ -78,7 +78,7 @@ def test_parameters_of_a_module(x):
         for index, parameter in enumerate(arguments[1:]):
             parameter.copy_(torch.tensor(values(8, seed=index)).abs())
         torch.testing.assert_close(pyhipdnn.batch_norm(*arguments), layer(x))
-    with pytest.raises(TypeError, match="weight requires a gradient"):
+    with pytest.raises(TypeError, match=r"weight requires a gradient.*torch\.no_grad"):
         pyhipdnn.batch_norm(*arguments)
     with torch.inference_mode():
         out = torch.empty_like(x)

@@ -65,3 +65,11 @@ def test_mistakes_are_named_and_nothing_is_written(change, error, message):
     with pytest.raises(error, match=message):
         cudnn.convolution_forward(**arguments | geometry | MODES | change)
     assert not y.any()
+
+
+def test_channels_last_with_pytorchs_tensors():
+    torch = pytest.importorskip("torch")
+    x, w, y = values(2, 6, 5, 3), values(4, 3, 2, 3, seed=1), torch.zeros(2, 4, 4, 4)
+    tensors = torch.from_numpy(x), torch.from_numpy(w)
+    cudnn.convolution_forward(*tensors, None, y, (0, 0), (1, 1), None, 1, d_layout=NHWC, w_layout=NHWC, **MODES)
+    np.testing.assert_allclose(y, reference.conv(x, w.transpose(0, 3, 1, 2), channel_axis=-1), atol=1e-5)

@@ -119,10 +119,11 @@ def test_an_engine_builds_exactly_what_it_supports(device, graph):
 
 
 def test_miopen_may_run_the_convolutions_of_a_graph_that_its_plugin_refuses(monkeypatch):
-    def cheapest(problem, device):
+    def cheapest(problem, device, *hints):
         return [dataclasses.replace(best(problem, device), engine="miopen", estimate=1e-12)]
 
     monkeypatch.setattr(engines()["miopen"], "candidates", cheapest)
+    monkeypatch.setattr(engines()["miopen"], "shortlist", cheapest)
     monkeypatch.setattr(engines()["miopen"], "version", lambda device: "stand-in")
     graph = convolution(pre_padding=1)
     batch_norm(graph, graph.outputs[0]).set_output()
@@ -183,3 +184,21 @@ def test_a_virtual_input_is_named():
     graph.pointwise(graph.tensor(DIMS, uid=7, virtual=True), mode="abs").set_output()
     with pytest.raises(ValueError, match="reads the virtual tensor uid 7, which no node writes"):
         graph.build("cpu")
+
+
+def test_a_guessed_size_is_kept_and_warned_of():
+    graph = Graph()
+    x, dy = graph.tensor((1, 1, 8, 8)), graph.tensor((1, 1, 3, 3))
+    with pytest.warns(UserWarning, match=r"\(1, 1, 4, 4\) to \(1, 1, 3, 3\)"):
+        dw = graph.conv_wgrad(dy, x, stride=2)
+    assert tuple(dw.dims) == (1, 1, 4, 4)
+    with pytest.warns(UserWarning, match=r"\(1, 1, 8, 8\) to \(1, 1, 9, 9\)"):
+        graph.conv_dgrad(dy, dw, stride=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_size_that_is_declared_or_the_only_one_gets_no_warning():
+    graph = Graph()
+    x, dy = graph.tensor((1, 1, 8, 8)), graph.tensor((1, 1, 3, 3))
+    assert tuple(graph.conv_wgrad(dy, x).dims) == (1, 1, 6, 6)
+    assert tuple(graph.conv_wgrad(dy, x, stride=2, out=graph.tensor((1, 1, 3, 3))).dims) == (1, 1, 3, 3)

@@ -22,7 +22,7 @@ MACHINES = {"gfx90a": 0x3F, "gfx950": 0x4F, "gfx1030": 0x36, "gfx1151": 0x4A, "g
     [
         ("gfx942", "float16", launches),
         ("gfx942", "float64", one_of_each),
-        ("gfx1100", "float32", launches),
+        ("gfx1100", "float32", one_of_each),
         ("gfx1100", "bfloat16", one_of_each),
     ],
 )

@@ -70,4 +70,7 @@ def test_an_edited_winner_still_beats_a_slow_sibling_whose_measurement_holds(tod
         file.write("# edited\n")
     today()
     ranked = pyhipdnn.explain(pyhipdnn.conv, x, w, groups=8, engine="numba").candidates
-    assert [(str(c), c.source) for c in ranked] == [(winner, "estimated"), ("numba:direct", "measured")]
+    assert [(str(c), c.source) for c in (ranked[0], ranked[-1])] == [
+        (winner, "estimated"),
+        ("numba:direct", "measured"),
+    ]

@@ -51,7 +51,7 @@ GEOMETRY_ERRORS = [
     ({"padding": -1}, ValueError, "padding.* -1"),
     ({"padding": [(0, 0), (0, -2)]}, ValueError, "padding.* -2"),
     ({"padding": 2**31}, ValueError, "padding.* 2147483648"),
-    ({"padding": "full"}, ValueError, "padding.*'full'"),
+    ({"padding": "half"}, ValueError, "padding.*'half'"),
     ({"workspace_limit": -1}, ValueError, "workspace_limit.* -1"),
     ({"deterministic": "yes"}, TypeError, "deterministic.*'yes'"),
 ]
@@ -103,7 +103,7 @@ BAD = [
     (conv, {1: ones(6, 4, 6, 3)}, ValueError, r"\(6, 3\) is larger than the padded input \(5, 5\)"),
     (conv, {"dilation": 3}, ValueError, r"\(7, 7\) is larger"),
     (conv, {1: ones(6, 3, 3, 3)}, ValueError, "3 input channels"),
-    (conv, {1: ones(6, 4, 3)}, ValueError, "w must have rank 4"),
+    (conv, {1: ones(6, 4, 3)}, ValueError, "x must have rank 3 like the filters"),
     (conv, {0: ones(2, 4), 1: ones(6, 4)}, ValueError, "rank 3 to 5"),
     (conv, {"bias": C}, ValueError, r"bias .*\(4,\)"),
     (conv, {"bias": ones(6, dtype="float16")}, TypeError, "bias .*float16"),

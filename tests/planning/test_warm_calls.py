@@ -98,3 +98,11 @@ def test_result_of_broadcast_arrays_is_read_without_a_warning():
     x, _ = np.broadcast_arrays(X[:1], X)
     for _ in range(2):
         np.testing.assert_array_equal(pyhipdnn.relu(x), reference.relu(x))
+
+
+@pytest.mark.parametrize("stride", [(2.0, 1), (2, True), [2.0, True]])
+def test_a_warm_call_refuses_what_a_cold_one_does(stride):
+    x = np.ones((1, 1, 4, 4), np.float32)
+    assert pyhipdnn.max_pool(x, 2, stride=(2, 1)).shape == (1, 1, 2, 3)
+    with pytest.raises(TypeError, match="stride"):
+        pyhipdnn.max_pool(x, 2, stride=stride)

@@ -169,8 +169,8 @@ def test_the_log_gives_a_grouped_transposed_convolution_the_channels_of_one_grou
 
 
 def test_an_unknown_flag_warns():
-    with pytest.warns(UserWarning, match="conv has no flag --use_hip_graph; it is ignored"):
-        assert read("conv --use_hip_graph 1 -F 1") == [Problem.parse(FORWARD)]
+    with pytest.warns(UserWarning, match="conv has no flag --colour; it is ignored"):
+        assert read("conv --colour 1 -F 1") == [Problem.parse(FORWARD)]
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_a_suite_wins_over_a_file_of_its_name(write):
     [
         ("v1 conv", "conv needs x="),
         ("cnov x=f32:1x1x3 w=f32:1x1x3", "the operator must be one of"),
-        ("V1 LRN X=F32:2X6 SIZE=5", "the operator must be one of"),
+        ("v1 lrm x=f32:2x6 size=5", "the operator must be one of"),
         ("lrn x = f32:2x6 size = 5", "expected name=value"),
         (f"{CONV_LINE} stride 2", "expected name=value"),
         (f"12:00 {CONV_LINE} stride 2", "expected name=value"),

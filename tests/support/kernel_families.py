@@ -49,7 +49,7 @@ conv x=T:1x8x9x16 w=T:8x1x3x3 bias=T:8 padding=1 groups=8 activation=relu
 conv x=T:1x8x9x9:last w=T:8x1x5x5 padding=2 stride=2 groups=8 activation=relu
 conv_backward_data dy=T:1x4x3x3 w=T:4x3x3x3 x_shape=1,3,6,6 padding=1 stride=2
 conv_backward_weight dy=T:1x4x3x3 x=T:1x3x6x6 w_shape=4,3,3,3 padding=1 stride=2
-conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
+conv_backward_weight dy=T:1x8x9x9:last x=T:1x8x9x9:last w_shape=8,1,3,3 padding=1 groups=8
 max_pool x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
 max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
@@ -83,7 +83,7 @@ lrn_backward dy=T:1x12x4x8 x=T:1x12x4x8 size=11 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
 conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
 conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 groups=8
-conv_backward_weight dy=T:1x8x9x9:last x=T:1x8x9x9:last w_shape=8,1,7,7 padding=3 groups=8
+conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu

@@ -81,10 +81,10 @@ def test_every_candidate_is_run_and_named(device, tmp_path):
 def test_json_keeps_the_fields_of_version_1():
     sample = json.loads((Path(__file__).parents[1] / "samples" / "verify-report-v1.json").read_text())
     report = json.loads(pyhipdnn.verify(RELU, device="cpu", function=lambda x: np.fmax(x, 0)).to_json())
-    assert report.keys() == sample.keys()
+    assert report.keys() >= sample.keys()
     assert (report["version"], report["ok"], report["unverified"]) == (sample["version"], False, [])
     for result, stored in zip(report["results"], sample["results"], strict=True):
-        assert {name: type(value) for name, value in result.items()} == {n: type(v) for n, v in stored.items()}
+        assert {name: type(result[name]) for name in stored} == {name: type(value) for name, value in stored.items()}
         assert all(result[name] == stored[name] for name in ("problem", "data", "status", "compared", "error"))
 
 
@@ -187,7 +187,10 @@ def test_self_test_fails_on_a_blind_harness(monkeypatch):
 
 def test_default_run_covers_every_operator_with_few_kernels():
     problems = built_in_problems(full=False)
-    assert {problem.operator for problem in problems} == {name for name, kind in OPERATORS.items() if kind.function}
+    assert {problem.operator for problem in problems} == set(OPERATORS)
+    for operator in ("activation", "conv"):
+        assert len({problem.first.dtype for problem in problems if problem.operator == operator}) > 2
+    assert {problem.first.dtype for problem in problems} == {"float16", "bfloat16", "float32", "float64"}
     assert len({k for problem in problems for c in survey(problem, cpu()).candidates for k in c.kernels}) <= 3 * len(
         OPERATORS
     )

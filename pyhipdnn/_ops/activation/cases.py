@@ -44,6 +44,8 @@ def quick() -> Iterator[str]:
         yield from with_gradients(f"activation x=f32:3x7x19x23 activation={activation}")
     yield "activation x=f16:3x7x19x23 activation=relu"
     yield "activation x=bf16:3x7x19x23 activation=sigmoid"
+    yield "activation x=f64:3x7x19x23 activation=tanh"
+    yield "convert x=f32:3x7x19x23 out=bf16:3x7x19x23"
 
 
 def full() -> Iterator[str]:

@@ -21,6 +21,7 @@ def _batchnorm(x: str, options: str = "", spread: str = "var") -> str:
 def quick() -> Iterator[str]:
     yield _batchnorm("f32:3x5x12x20", "activation=relu")
     yield _batchnorm("f16:3x24x7x11:last", "residual=f16:3x24x7x11:last activation=relu", "inv_std")
+    yield "add x=f32:3x5x12x20 bias=f32:5 residual=f32:3x5x12x20 activation=relu"
 
 
 def full() -> Iterator[str]:

@@ -1,10 +1,10 @@
 """MIOpenDriver's `bnorm` command."""
 
-from pyhipdnn._core.driver_flags import Command, Flags
+from pyhipdnn._core.driver_flags import Command, Described, Flags, layout_letters, shape_flags
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
-from pyhipdnn._ops.activation.driver import read_activation
+from pyhipdnn._ops.activation.driver import activation_flags, read_activation
 from pyhipdnn._ops.batchnorm.problem import BatchNorm
 from pyhipdnn._ops.norm.problem import BatchNormTraining
 
@@ -37,6 +37,18 @@ def _bnorm(flags: Flags, dtype: str) -> list[Problem]:
     return [BatchNorm(x=x, mean=each, var=var, inv_std=inv_std, weight=each, bias=each, activation=activation)]
 
 
+def bnorm_flags(problem: Problem) -> dict[str, object]:
+    """Those of every direction."""
+    activation = problem.options["activation"] and activation_flags(problem.options["activation"], "activ_")
+    return shape_flags(problem.first.shape) | {"mode": 1, "layout": layout_letters(problem.first)} | (activation or {})
+
+
+def write(problem: Problem) -> Described:
+    if not isinstance(problem, BatchNorm) or problem.channel_axis != 1:
+        return None
+    return "bnorm", bnorm_flags(problem) | {"forw": 2} | ({"inverse_variance": 1} if problem.inv_std else {})
+
+
 COMMANDS = [
     Command(
         "bnorm",
@@ -44,6 +56,6 @@ COMMANDS = [
         "ncHWmFb",
         "n batchsize 32, D in_d 0, m mode 0, b back 0, L layout, A alpha 1, B beta 0, I inverse_variance 0",
         "f activ_mode 0, x activ_alpha 1, y activ_beta 1, z activ_gamma 1",
-        "s save, r run 0, Q ping_pong_buffers, & tuning_policy",
+        "s save, r run 0, Q ping_pong_buffers",
     )
 ]

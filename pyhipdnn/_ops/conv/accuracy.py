@@ -44,6 +44,12 @@ class ConvolutionAccuracy(Accuracy[Convolution]):
     def splitting(self) -> Splitting:
         return Splitting(axes=())
 
+    def channel_axis(self) -> int | None:
+        problem = self.problem
+        return (
+            None if problem.direction == "weight" or problem.first.rank < problem.filters.rank else problem.channel_axis
+        )
+
     def is_large(self, effort: Effort) -> bool:
         largest = max(self.problem.image.size, self.problem.response.size)
         return self.problem.flops > effort.flops or largest > min(effort.elements, 2**23)

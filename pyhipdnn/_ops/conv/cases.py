@@ -25,6 +25,9 @@ def quick() -> Iterator[str]:
     yield _fused_conv("f32:2x6x13x17", "f32:10x6x3x3", "padding=1")
     yield "conv x=f32:2x6x13x20 w=f32:6x1x3x3 padding=1 groups=6"
     yield "conv_transpose x=f32:2x6x7x9 w=f32:6x5x3x4 bias=f32:5 stride=2 padding=1 output_padding=1,0"
+    yield "conv x=f16:2x8x13x17:last w=f16:16x8x3x3:last padding=1"
+    yield "conv x=bf16:2x8x13x17 w=bf16:16x8x1x1"
+    yield "conv x=f64:2x6x13x17 w=f64:10x6x3x3"
 
 
 def full() -> Iterator[str]:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from pyhipdnn._core import checks
-from pyhipdnn._core.driver_flags import Command, Flags
+from pyhipdnn._core.driver_flags import Command, Described, Flags, axis_flags, layout_letters, shape_flags
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._ops.activation.driver import read_activation
 from pyhipdnn._ops.batchnorm.problem import BatchNorm
-from pyhipdnn._ops.conv.problem import Conv, ConvBackwardData, ConvBackwardWeight, ConvTranspose
+from pyhipdnn._ops.conv.problem import Conv, ConvBackwardData, ConvBackwardWeight, Convolution, ConvTranspose
 
 _FUSIONS = ("cbna", "cna", "na", "cn", "cba", "ca", "cb")
 """By fusion mode: convolution, bias, batch norm and activation."""
@@ -102,6 +102,25 @@ def _padding(flags: Flags, axes: str, is_transposed: bool) -> list[int]:
     return [max(taps - (n % stride or stride), 0) // 2 if mode == "same" else 0 for n, taps, stride in sizes]
 
 
+def write(problem: Convolution) -> Described:
+    """A fused activation is left out, as it is when we call MIOpen."""
+    is_transposed = isinstance(problem, ConvTranspose)
+    x, y = (problem.response, problem.image) if is_transposed else (problem.image, problem.response)
+    flags = shape_flags(x.shape) | {
+        "out_channels": y.shape[1],
+        "spatial_dim": x.rank - 2,
+        "group_count": problem.groups,
+    }
+    flags |= axis_flags("fil", problem.filters.shape[2:]) | axis_flags("pad", [max(pair) for pair in problem.padding])
+    flags |= axis_flags("conv_stride", problem.stride) | axis_flags("dilation", problem.dilation)
+    flags |= {f"{name}_layout": layout_letters(t) for name, t in (("in", x), ("fil", problem.filters), ("out", y))}
+    if is_transposed:
+        flags |= {"mode": "trans"} | axis_flags("trans_output_pad", problem.options["output_padding"])
+    flags |= {"bias": 1} if getattr(problem, "bias", None) else {}
+    flags |= {"math_type": 0} if problem.allow_tf32 else {}
+    return "conv", flags | {"forw": 1 if is_transposed else {"forward": 1, "data": 2, "weight": 4}[problem.direction]}
+
+
 _GEOMETRY = (
     "k out_channels 32, ! in_d 32, _ spatial_dim 2, g group_count 1, @ fil_d 3, y fil_h 3, x fil_w 3",
     "$ pad_d 0, p pad_h 0, q pad_w 0, z pad_mode default",
@@ -120,7 +139,7 @@ COMMANDS = [
         "n batchsize 100, m mode conv, b bias 0, M math_type -1",
         "% trans_output_pad_d 0, Y trans_output_pad_h 0, X trans_output_pad_w 0",
         "S solution, d in_data, e weights, a in_bias, D dout_data, o dump_output",
-        "C verification_cache, G gpualloc, N init_output_nan, & tuning_policy",
+        "C verification_cache, G gpualloc, N init_output_nan",
     ),
     Command("CBAInfer", _fused, "ncHW", *_GEOMETRY, _OF_FUSIONS, "F fusion_mode 0, J fusion 0"),
     Command("CAInfer", _fused, "ncHW", *_GEOMETRY, _OF_FUSIONS, "F fusion_mode 5, J fusion 5"),

@@ -12,8 +12,9 @@ from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 _LAUNCHES, _PASSES = 3, 1.1
 _DEPTHWISE_INSTRUCTIONS = {(True, True): 5.3, (True, False): 10, (False, True): 17, (False, False): 21}
 """By whether the dtype has 16 bits, and whether the channels are last."""
-_POINTWISE_WEIGHT = 1.8
-"""Its result is small, and most methods that split its long sums store their parts in 16 bits, and are left out."""
+_SMALL_WEIGHT_GRADIENT = 1.8
+"""Of a 1x1 filter, or a depthwise one in channels-first. Most methods that split its few long sums store their parts
+in 16 bits, and are left out."""
 _TRANSFORM = 1.3
 """A transform spreads error and NaN, and its time is erratic, so it must be clearly ahead to be chosen."""
 _HUGE_WORKSPACE, _SPARE_BYTES = 4.0, 1 << 30
@@ -59,9 +60,12 @@ def usual_seconds(geometry: PlainConvolution, traits: Traits, epilogue: Epilogue
         instructions = _DEPTHWISE_INSTRUCTIONS[geometry.filters.dtype.endswith("16"), geometry.filters.last]
     elif instructions < 1:  # matrix cores work on tiles, which few channels leave half empty
         width, depth = 64, 32
+    elif geometry.groups == 1:  # so do the ordinary methods, if less so
+        width = 32
     rows, columns, terms = product(geometry, depth)
-    is_pointwise_weight = geometry.direction == "weight" and max(geometry.filters.shape[2:]) == 1
-    return _LAUNCHES * traits.launch_seconds + (_POINTWISE_WEIGHT if is_pointwise_weight else 1) * math.hypot(
+    is_small = max(geometry.filters.shape[2:]) == 1 or (geometry.is_depthwise and not geometry.filters.last)
+    factor = _SMALL_WEIGHT_GRADIENT if geometry.direction == "weight" and is_small else 1
+    return _LAUNCHES * traits.launch_seconds + factor * math.hypot(
         _PASSES * operand_bytes(geometry, epilogue) / traits.bandwidth,
         instructions * geometry.groups * rows * rounded_up(columns, width) * terms / traits.instruction_rate,
     )

@@ -10,6 +10,7 @@ from pyhipdnn._accuracy.cases import DTYPES, PlantedFault, Scene, awkward_views,
 
 def quick() -> Iterator[str]:
     yield from with_gradients("linear x=f32:3x5x37 w=f32:11x37 bias=f32:11")
+    yield "matmul a=f64:2x7x19 b=f64:2x19x5"
 
 
 def full() -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from pyhipdnn._core.driver_flags import Command, Flags
+from pyhipdnn._core.driver_flags import Command, Described, Flags, shape_flags
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
-from pyhipdnn._ops.lrn.problem import LRN, LRNBackward
+from pyhipdnn._ops.lrn.problem import LRN, LRNBackward, LRNProblem
 
 
 def _lrn(flags: Flags, dtype: str) -> list[Problem]:
@@ -21,6 +21,15 @@ def _lrn(flags: Flags, dtype: str) -> list[Problem]:
     trains = flags.integer("forw", 0, 2) != 1 and (flags.has("forw") or not flags.direction)
     backward = LRNBackward(dy=x, x=x, scale=x.like(dtype=x.compute_dtype), **options)
     return flags.directions(Forward=LRN(x=x, return_scale=trains, **options), Backward=backward)
+
+
+def write(problem: LRNProblem) -> Described:
+    if problem.channel_axis != 1 or problem.x.dtype == "bfloat16":
+        return None
+    alpha = problem.alpha * (problem.size if problem.convention == "tensorflow" else 1)
+    window = {"lrnN": problem.size, "alpha": alpha, "beta": problem.beta, "lrnK": problem.k}
+    mode = "cross" if problem.mode == "across" else "within"
+    return "lrn", shape_flags(problem.x.shape) | window | {"mode": mode, "forw": 1 + problem.is_backward}
 
 
 COMMANDS = [

@@ -35,6 +35,8 @@ def quick() -> Iterator[str]:
     yield from _over_axes("layer_norm", "f32:3x5x12x20", 3)
     yield from _over_axes("rms_norm", "f32:3x5x12x20", 3)
     yield _over_channels("batchnorm_training", "f32:3x5x12x20", _TRAINING)[0]
+    yield "axis_norm x=f32:3x5x12x20 weight=f32:20 bias=f32:20"
+    yield "axis_norm_backward dy=f32:3x5x12x20 x=f32:3x5x12x20 mean=f32:3x5x12x1 inv_std=f32:3x5x12x1 weight=f32:20"
 
 
 def full() -> Iterator[str]:

@@ -2,10 +2,11 @@
 
 import re
 
-from pyhipdnn._core.driver_flags import Command, Flags
+from pyhipdnn._core.driver_flags import Command, Described, Flags, shape_flags
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
-from pyhipdnn._ops.norm.problem import GroupNorm, LayerNorm, RMSNorm
+from pyhipdnn._ops.batchnorm.driver import bnorm_flags
+from pyhipdnn._ops.norm.problem import GroupNorm, LayerNorm, Norm, RMSNorm
 
 _SHAPE = re.compile(r"\d{1,10}(?:x\d{1,10}){0,4}", re.ASCII)
 
@@ -40,6 +41,29 @@ def _t5layernorm(flags: Flags, dtype: str) -> list[Problem]:
     x = _input(flags, dtype)
     weight = Tensor.dense(dtype, x.shape[-1:]) if flags.integer("mode", 4, 6) > 4 else None
     return flags.both_ways(RMSNorm(x=x, weight=weight, eps=flags.real("eps")))
+
+
+def write(problem: Norm) -> Described:
+    x, name, options = problem.x, problem.operator.removesuffix("_backward"), problem.options
+    if options.get("channel_axis", 1) != 1:
+        return None
+    if name.startswith("batchnorm"):
+        direction = {
+            "forw": int(not problem.is_backward),
+            "back": int(problem.is_backward),
+            "run": int(bool(problem.updated)),
+        }
+        return "bnorm", bnorm_flags(problem) | direction
+    shared = {"eps": options.get("eps"), "forw": 1 + problem.is_backward, "mode": int(bool(problem.weight))}
+    if name == "group_norm" and x.rank > 3:
+        groups = {"in_d": x.shape[2] * (x.rank == 5), "num_groups": options["groups"]}
+        return "groupnorm", shape_flags(x.shape) | groups | shared
+    shared["input"], axes = "x".join(map(str, x.shape)), options.get("axis")
+    if name == "layer_norm" and axes and axes == tuple(range(axes[0], x.rank)):
+        return "layernorm", shared | {"normalized_dim": axes[0]}
+    if name == "rms_norm" and axes == (x.rank - 1,):
+        return "t5layernorm", shared | {"mode": 6 if problem.weight else 4}
+    return None
 
 
 _OF_LAYERS = "n batchsize, D in_d, X input 100x3x32x32, e eps 1e-5"

@@ -19,6 +19,8 @@ _APPROXIMATED = ("exp", "log", "rsqrt", "erf", "sin", "tan")
 
 
 class PointwiseAccuracy(Accuracy[Pointwise]):
+    HAS_UNDEFINED_RESULTS = True
+
     def expect(self, arrays: Arrays, allowance: Allowance) -> list[Expected]:
         known, nothing = dict[object, Expected](), np.zeros(arrays["a"].shape)
         known |= {name: Expected(array, nothing) for name, array in arrays.items()}

@@ -1,4 +1,4 @@
-"""The built-in checks of pointwise programs. Each is a kernel of its own, so `quick` has none."""
+"""The built-in checks of pointwise programs."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from pyhipdnn._ops.pointwise.problem import ARITIES
 
 
 def quick() -> Iterator[str]:
-    yield from ()
+    yield "pointwise a=f32:999 b=f32:999 steps=div:a:b"
 
 
 def full() -> Iterator[str]:

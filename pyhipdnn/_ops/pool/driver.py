@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from pyhipdnn._core.driver_flags import Command, Flags, in_layout
+from pyhipdnn._core.driver_flags import Command, Described, Flags, axis_flags, in_layout, layout_letters
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import OPERATORS, Problem
 from pyhipdnn._core.tensor import ITEMSIZES, Tensor
+from pyhipdnn._ops.pool.problem import Pooling
 
 _SHAPE = re.compile(r"(\d{1,10}(?:x\d{1,10}){3,4})(?:,(\w+))?", re.ASCII)
 _MODES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -63,6 +64,18 @@ def _pool(flags: Flags, dtype: str) -> list[Problem]:
         return [backward]  # the log's 0 is the gradient, though the driver takes it for both
     is_alone = flags.integer("forw", 0, 2) == 1 or (flags.direction and not flags.has("forw"))
     return flags.directions(Forward=forward if is_alone else training, Backward=backward)
+
+
+def write(problem: Pooling) -> Described:
+    options, x = problem.options, problem.out if problem.is_backward else problem.first
+    if "window" not in options or problem.channel_axis != 1 or max(options["dilation"]) > 1:
+        return None
+    mode = "max" if problem.reduction == "max" else "avg_in" if options["count_include_pad"] else "avg"
+    flags: dict[str, object] = {"input": f"{'x'.join(map(str, x.shape))},{layout_letters(x)}", "mode": mode}
+    flags |= axis_flags("win", options["window"]) | axis_flags("pool_stride", options["stride"])
+    return "pool", flags | axis_flags("pad", [max(pair) for pair in options["padding"]]) | {
+        "forw": 1 + problem.is_backward
+    }
 
 
 COMMANDS = [

@@ -1,4 +1,4 @@
-"""The built-in checks of reductions. `quick` has none, since `linear_backward` runs one."""
+"""The built-in checks of reductions."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from pyhipdnn._ops.reduce.problem import MODES
 
 
 def quick() -> Iterator[str]:
-    yield from ()
+    yield "reduce x=f32:15x11 axis=0 mode=add"
 
 
 def full() -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Convolution and its two gradients."""
 
+import warnings
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -41,7 +42,13 @@ class _ConvNode(Operation):
         fields: dict[str, Any] = {role: Tensor.dense("float32", shape) for role, shape in shapes.items()}
         if output != "y":
             shapes[output] = declared.get(output) or _gradient_dims(node.attributes, shapes)
-        return {output: self.problem(**fields, **_options(node.attributes, shapes)).out.shape}
+        dims = self.problem(**fields, **_options(node.attributes, shapes)).out.shape
+        if output != "y" and not declared.get(output) and (other := _farthest_fit(node.attributes, shapes)) != dims:
+            message = (
+                f"{node}: {output} could have any dims from {dims} to {other}, and gets the first; declare it to choose"
+            )
+            warnings.warn(message, stacklevel=2)
+        return {output: dims}
 
     def lower(self, plan: Emitter, node: Node, views: Views) -> None:
         options = _options(node.attributes, {role: view.shape for role, view in views.items()})
@@ -102,6 +109,20 @@ def _gradient_dims(geometry: ConvAttributes, shapes: Shapes) -> Shape:
     if "w" in shapes:
         return (dy[0], known[1], *(travel + dilation * (taps - 1) for taps, dilation, travel in axes))
     return (dy[1], known[1], *((extent - travel) // dilation + 1 for extent, dilation, travel in axes))
+
+
+def _farthest_fit(geometry: ConvAttributes, shapes: Shapes) -> Shape:
+    """Up to a stride less one pixels may follow the last window. That allows a larger image, or a smaller filter."""
+    if "dx" in shapes:
+        return (
+            *shapes["dx"][:2],
+            *(n + stride - 1 for n, stride in zip(shapes["dx"][2:], geometry.stride, strict=True)),
+        )
+    fewest = []
+    for axis, (stride, dilation) in enumerate(zip(geometry.stride, geometry.dilation, strict=True)):
+        padded = shapes["x"][axis + 2] + geometry.pre_padding[axis] + geometry.post_padding[axis]
+        fewest.append(max(-(-(padded - stride * shapes["dy"][axis + 2]) // dilation), 0) + 1)
+    return (*shapes["dw"][:2], *fewest)
 
 
 OPERATIONS = (ConvFpropNode(), ConvDgradNode(), ConvWgradNode())
