@@ -93,21 +93,22 @@ def planes(name: str, shape: Tile) -> Any:
 def columns(name: str, shape: Tile) -> Any:
     """The same for channels-last: a work-item takes one run of channels in `height` pixels.
 
+    x's pixels lie `pitch` apart, so it may hold only some channels of a larger array.
     The loop repeats that of `planes`: through a shared helper, LLVM spills more and it takes 8% longer.
     """
     apply, tile, lanes = formula(name), Static(shape), shape.size
 
     def body(
         item: int, x: Pointer, mean: Pointer, var: Pointer, weight: Pointer, bias: Pointer, inv_std: Pointer,
-        residual: Pointer, y: Pointer, pixels: int, height: int, packs: Scalars, steps: Scalars, eps: float,
-        p: Parameters,
+        residual: Pointer, y: Pointer, pixels: int, pitch: int, height: int, packs: Scalars, steps: Scalars,
+        eps: float, p: Parameters,
     ) -> None:  # fmt: skip
         band, column = unravel(item, (packs,))
         c, channels = column * lanes, packs[0] * lanes
         means, gains, biases = _coefficients(tile, (c,), (mean, var, weight, bias, inv_std, x), steps, eps)
         for pixel in range(band * height, min(band * height + height, pixels)):
             place = (pixel * channels + c, ((0, lanes),))
-            values = load(tile, x, place)
+            values = load(tile, x, (pixel * pitch + c, ((0, lanes),)))
             others = load(tile, residual, place) if present(residual) else filled(tile, x, -0.0)
             store(tile, y, place, apply(like((values - means) * gains + biases + others, values), p))
 

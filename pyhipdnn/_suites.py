@@ -15,7 +15,7 @@ from pyhipdnn._ops.lrn.problem import LRN
 RELU, RELU6 = Activation("relu"), Activation("clamp", upper=6)
 
 
-class _Network:
+class SuiteLayers:
     """Collects layers. Each method takes a feature map and returns the next one."""
 
     def __init__(self, batch: int, dtype: str, layout: str) -> None:
@@ -62,7 +62,7 @@ class _Network:
         return self._add(LRN(x=x, size=5))
 
 
-def _alexnet(net: _Network) -> None:
+def _alexnet(net: SuiteLayers) -> None:
     net.lrn(net.conv_relu(net.map(3, 227), 96, 11, stride=4, padded=False))
     net.lrn(net.conv_relu(net.map(96, 27), 256, 5, groups=2))
     x = net.conv_relu(net.map(256, 13), 384, 3)
@@ -83,7 +83,7 @@ _INCEPTION = {
 }
 
 
-def _googlenet(net: _Network) -> None:
+def _googlenet(net: SuiteLayers) -> None:
     net.conv_relu(net.map(3, 224), 64, 7, stride=2)
     x = net.conv_relu(net.lrn(net.map(64, 56)), 64, 1)
     channels = net.lrn(net.conv_relu(x, 192, 3)).shape[1]
@@ -97,7 +97,7 @@ def _googlenet(net: _Network) -> None:
             channels = one + three + five + pooled
 
 
-def _resnet50(net: _Network) -> None:
+def _resnet50(net: SuiteLayers) -> None:
     net.conv_norm(net.map(3, 224), 64, 7, RELU, stride=2)
     x = net.map(64, 56)
     for width, blocks, first_stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
@@ -120,7 +120,7 @@ _INVERTED_RESIDUALS = (
 )
 
 
-def _mobilenet(net: _Network) -> None:
+def _mobilenet(net: SuiteLayers) -> None:
     x = net.conv_norm(net.map(3, 224), 32, 3, RELU6, stride=2)
     for expansion, channels, blocks, first_stride in _INVERTED_RESIDUALS:
         for block in range(blocks):
@@ -132,7 +132,7 @@ def _mobilenet(net: _Network) -> None:
 
 
 class _Suite(NamedTuple):
-    build: Callable[[_Network], None]
+    build: Callable[[SuiteLayers], None]
     batch: int
     dtype: str
     layout: str
@@ -149,7 +149,7 @@ SUITES = {
 def network(name: str, batch: int | None = None, dtype: str | None = None, layout: str | None = None) -> list[Problem]:
     """Every layer in running order, with repeats, fused as a program would call it. `layout` is "first" or "last"."""
     usual = SUITES[checks.choice("the suite", name, SUITES)]
-    net = _Network(usual.batch if batch is None else batch, dtype or usual.dtype, layout or usual.layout)
+    net = SuiteLayers(usual.batch if batch is None else batch, dtype or usual.dtype, layout or usual.layout)
     usual.build(net)
     return net.layers
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._numbers import Array, quietly, total, wide
+from .activation import activate
 from .linear import product
 from .norm import Normalised, NormGradients, average, axis_gradients, per_position, statistics
 
@@ -41,6 +42,18 @@ def pointwise(a: Array, /, *, steps: Sequence[Sequence[Any]], **others: Array) -
         )
         result = values[f"t{number}"] = wide(OPERATIONS[name](*given))
     return result
+
+
+@quietly
+def convert(x: Array, /) -> Array:
+    return wide(x)
+
+
+@quietly
+def add(x: Array, /, bias: Any = None, residual: Any = None, *, activation: Any = None) -> Array:
+    y = wide(x) + (0 if bias is None else wide(bias).reshape(-1, *[1] * (x.ndim - 2)))
+    y = y + (0 if residual is None else wide(residual))
+    return y if activation is None else activate(y, activation)
 
 
 @quietly

@@ -31,6 +31,7 @@ PUBLIC = {
     "pyhipdnn": f"{FUNCTIONS} Activation NotSupportedError Problem benchmarking explain plan reference tune verify",
     "pyhipdnn.reference": FUNCTIONS,
     "pyhipdnn.graph": "Graph",
+    "pyhipdnn.onnx": "Backend Network load",
     "pyhipdnn.testing": "assert_verified",
     "pyhipdnn.torch": f"{ACTIVATIONS} LocalResponseNorm activate local_response_norm",
     "pyhipdnn.compat.cudnn": "convolution_backward_data convolution_backward_filter convolution_forward",
@@ -44,6 +45,7 @@ LAYERS = [
     "_accuracy _planning",
     "_ops _tuning",
     "_suites graph",
+    "onnx",
     "_sources",
     "_tune _verification",
     "compat testing torch",
@@ -114,7 +116,7 @@ def test_no_module_imports_itself_through_others():
 
 
 @pytest.mark.parametrize(
-    "part", [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "compat", "torch")]
+    "part", [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "onnx", "compat", "torch")]
 )
 def test_shared_code_knows_no_operator(part):
     known = [name for name in imported_by(part) if name.startswith("pyhipdnn._ops")]
@@ -137,4 +139,4 @@ def test_import_loads_no_compiler_runtime_or_framework():
     script = "import sys, pyhipdnn; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "pyhipdnn" in loaded
-    assert not {"numba", "llvmlite", "cupy", "cuda", "torch", "jax", "typer", "rich"} & set(loaded)
+    assert not {"numba", "llvmlite", "cupy", "cuda", "torch", "jax", "onnx", "typer", "rich"} & set(loaded)

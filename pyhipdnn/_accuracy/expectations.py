@@ -82,7 +82,8 @@ class SomeElements:
         index, (expected, bound) = self._expected(which, allowance)
         worst = compare(output.gather(index), expected, factor * bound, output.tensor.dtype)
         positions = np.append(worst.position, worst.failing)
-        points = np.transpose([np.broadcast_to(axis, expected.shape).flat[positions] for axis in index])
+        along = [np.broadcast_to(axis, expected.shape).flat[positions] for axis in index]
+        points = np.array(along, int).reshape(len(index), len(positions)).T
         return Verdict(worst, tuple(map(int, points[0])), expected.size, points[1:])
 
     def evidence(self, which: int, output: GuardedArray, allowance: Allowance) -> dict[str, Any]:

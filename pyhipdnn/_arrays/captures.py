@@ -42,6 +42,11 @@ def captured_result(library: ArrayLibrary, allocate: Any, device: Device, stream
     return array, address
 
 
+def keep(owner: object) -> None:
+    """Of other memory that the graph reads."""
+    _kept.append(owner)
+
+
 @functools.lru_cache(16)
 def _is_own_capture(library: ArrayLibrary, device: Device, capture: int) -> bool:
     return library.allocates_for_a_graph(device)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pyhipdnn._cli import compile, doctor, explain, list, table, tune, verify
+from pyhipdnn._cli import compile, doctor, explain, list, run, table, tune, verify
 from pyhipdnn._cli.common import forgive_standard_error, show, tell
 from pyhipdnn._cli.problems import CommandOnProblems
 from pyhipdnn._core.version import VERSION
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 for _module in (verify, tune, explain, compile, list):
     app.command(_module.__name__.rpartition(".")[2], cls=CommandOnProblems)(_module.command)
+app.command("run")(run.command)
 app.command("doctor")(doctor.command)
 app.add_typer(table.app, name="table")
 

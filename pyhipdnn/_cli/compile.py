@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pyhipdnn._cli.common import MISSING, exit_statuses, fail, messages, show
-from pyhipdnn._cli.problems import ProblemsArgument, load_problems
+from pyhipdnn._cli.problems import DtypeOption, ProblemsArgument, ShapeOption, load_problems
 from pyhipdnn._devices.compilers import GPU_COMPILERS
 
 _COMPILER_HELP = "Default: PYHIPDNN_COMPILER, or else llvm for AMD and numba-cuda for NVIDIA."
@@ -16,6 +16,8 @@ def command(
     problems: ProblemsArgument,
     arch: Annotated[list[str], typer.Option(metavar="NAME", help="Such as gfx942 or sm_90. Repeat it, or use commas.")],
     compiler: Annotated[str | None, typer.Option(metavar="|".join(GPU_COMPILERS), help=_COMPILER_HELP)] = None,
+    shape: ShapeOption = None,
+    dtype: DtypeOption = None,
 ) -> None:
     """Compile kernels ahead of time, with no GPU. Running these problems then needs no compiler."""
     from rich.progress import track
@@ -28,7 +30,7 @@ def command(
 
     with exit_statuses(), contextlib.ExitStack() as stack:
         pools = {pool.arch: pool for pool in (CompilerPool(name, compiler) for name in ",".join(arch).split(","))}
-        loaded, work, failures = load_problems(problems), {}, []
+        loaded, work, failures = load_problems(problems, shape, dtype), {}, []
         for name, pool in pools.items():
             stack.callback(pool.close)
             kernels = {kernel: None for problem in loaded for kernel in selectable_kernels(problem, AbsentGPU(name))}

@@ -5,7 +5,7 @@ import functools
 import msgspec
 
 from pyhipdnn._cli import common, reports
-from pyhipdnn._cli.problems import ProblemsArgument, load_problems
+from pyhipdnn._cli.problems import DtypeOption, ProblemsArgument, ShapeOption, load_problems
 from pyhipdnn._planning.explanations import Explanation, explain_problem
 
 FORMAT = 1
@@ -15,11 +15,13 @@ def command(
     problems: ProblemsArgument,
     device: common.DeviceOption = None,
     json: reports.JsonOption = None,
+    shape: ShapeOption = None,
+    dtype: DtypeOption = None,
 ) -> None:
     """Show each candidate's cost and each other engine's reason. Nothing is run."""
     with common.exit_statuses():
         reports.check_destinations({"--json": json}, problems)
-        distinct, found = load_problems(problems), common.device_named(device)
+        distinct, found = load_problems(problems, shape, dtype), common.device_named(device)
         explanations = [explain_problem(problem, found) for problem in distinct]
         reports.publish("\n\n".join(map(str, explanations)), json, functools.partial(_to_json, explanations))
     if not any(explanation.engine for explanation in explanations):

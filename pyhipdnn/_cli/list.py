@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from pyhipdnn._cli.common import MISSING, fail, show, tell
-from pyhipdnn._cli.problems import ProblemsArgument, report
+from pyhipdnn._cli.problems import DtypeOption, ProblemsArgument, ShapeOption, read, report
 from pyhipdnn._core.problem import Problem
-from pyhipdnn._sources import Reading
 from pyhipdnn._sources.driver import write_command
 
 
@@ -23,9 +22,11 @@ def command(
     form: Annotated[
         Format, typer.Option("--format", help="The one-line form, or MIOpenDriver commands.")
     ] = Format.lines,
+    shape: ShapeOption = None,
+    dtype: DtypeOption = None,
 ) -> None:
     """Print the distinct problems, one line each. The good ones are printed even if other lines are malformed."""
-    reading = Reading(problems)
+    reading = read(problems, shape, dtype)
     lines = list(_commands(reading.problems) if form is Format.driver else map(str, reading.problems))
     for line in lines:
         show(line)

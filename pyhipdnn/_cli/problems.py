@@ -1,21 +1,31 @@
 """The PROBLEMS argument, which every command reads in the same way."""
 
+import re
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from pyhipdnn._cli.common import BAD_INPUT, MISSING, fail, tell
+from pyhipdnn._cli.common import BAD_INPUT, MISSING, exit_statuses, fail, tell
+from pyhipdnn._core import checks
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._sources import Reading
 from pyhipdnn._sources.driver import is_ours
+from pyhipdnn._sources.models import ModelOptions
 from pyhipdnn._suites import SUITES
 
 PROBLEMS_HELP = (
     f"A suite ({', '.join(SUITES)}), a quoted problem or MIOpenDriver command, a file or log that holds such lines, "
-    "a hipDNN graph in JSON, or - for standard input."
+    "a hipDNN graph in JSON, a .onnx model, or - for standard input."
 )
 ProblemsArgument = Annotated[list[str], typer.Argument(metavar="PROBLEMS", help=PROBLEMS_HELP, show_default=False)]
+ShapeOption = Annotated[
+    list[str] | None, typer.Option("--shape", metavar="NAME=1x3x224x224", help="Of a model's input.")
+]
+DtypeOption = Annotated[
+    str | None, typer.Option("--dtype", metavar="float16|bfloat16", help="Run a float32 model in 16 bits.")
+]
+_SHAPE = re.compile(r"(.+)=\s*([0-9]{1,18}(?:\s*[x,]\s*[0-9]{1,18})*)\s*", re.IGNORECASE)
 
 
 class CommandOnProblems(TyperCommand):
@@ -32,14 +42,27 @@ class CommandOnProblems(TyperCommand):
             raise
 
 
-def load_problems(arguments: list[str]) -> list[Problem]:
+def read(arguments: list[str], shapes: list[str] | None = None, dtype: str | None = None) -> Reading:
+    lengths = {}
+    for text in shapes or ():
+        if not (found := _SHAPE.fullmatch(text)):
+            fail(f"--shape takes an input's name and lengths, such as input=1x3x224x224, not {text!r}", BAD_INPUT)
+        lengths[found[1].strip()] = tuple(map(int, re.findall("[0-9]+", found[2])))
+    with exit_statuses():
+        reading = Reading(arguments, ModelOptions(lengths, checks.narrow_dtype("--dtype", dtype)))
+    if dtype and reading.problems and not (reading.models or reading.errors):
+        fail("--dtype is for ONNX models, but none is given", BAD_INPUT)
+    return reading
+
+
+def load_problems(arguments: list[str], shapes: list[str] | None = None, dtype: str | None = None) -> list[Problem]:
     """The distinct problems."""
-    return list(load(arguments).problems)
+    return list(load(arguments, shapes, dtype).problems)
 
 
-def load(arguments: list[str]) -> Reading:
+def load(arguments: list[str], shapes: list[str] | None = None, dtype: str | None = None) -> Reading:
     """Bad input ends the command here, before any work is done."""
-    reading = Reading(arguments)
+    reading = read(arguments, shapes, dtype)
     report(reading, advice="; `pyhipdnn list` prints the problems that could be read")
     return reading
 

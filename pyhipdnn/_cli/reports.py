@@ -48,7 +48,7 @@ def publish(
     with contextlib.ExitStack() as outputs:
         for path, content in reversed([(json, to_json), *others]):
             if path and path != _STANDARD_OUTPUT:
-                outputs.callback(_write, path, content())
+                outputs.callback(write, path, content().encode(errors="backslashreplace"))
         # Escaped as JSON, since an escape meant for the terminal would not parse.
         show(dumps(loads(to_json()), indent=2) if json == _STANDARD_OUTPUT else text)
 
@@ -66,8 +66,7 @@ def _is_stream(path: Path) -> bool:
     return path.exists() and (is_descriptor or not path.is_file() or _open_as(path) is not None)
 
 
-def _write(path: Path, text: str) -> None:
-    content = text.encode(errors="backslashreplace")
+def write(path: Path, content: bytes) -> None:
     try:
         if _is_stream(path):
             number = _open_as(path)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pyhipdnn._cli import common, reports
-from pyhipdnn._cli.problems import ProblemsArgument, load
+from pyhipdnn._cli.problems import DtypeOption, ProblemsArgument, ShapeOption, load
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._costs.tables import Table, further_table, table_at, user_table
 
@@ -32,6 +32,8 @@ def command(
         Path | None, typer.Option("--report", metavar="FILE.html", help="Also write a page with plots.")
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a row for each problem.")] = None,
+    shape: ShapeOption = None,
+    dtype: DtypeOption = None,
 ) -> None:
     """Check and time every candidate, and keep the fastest."""
     from pyhipdnn._tuning.page import to_html
@@ -41,7 +43,7 @@ def command(
     with common.exit_statuses():
         index, count = parse_shard(shard) if shard is not None else (0, 1)
         reports.check_destinations({"--json": json, "--report": page, "--csv": csv}, problems, table)
-        calls = load(problems).problems
+        calls = load(problems, shape, dtype).problems
         own, found = part_of(list(calls), index, count), common.device_named(device)
         try:
             tuner = Tuner(found, table, budget, force=force, must_save=True)

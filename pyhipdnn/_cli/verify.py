@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pyhipdnn._cli import common, reports
-from pyhipdnn._cli.problems import PROBLEMS_HELP, load
+from pyhipdnn._cli.problems import PROBLEMS_HELP, ShapeOption, load
 from pyhipdnn._core.errors import describe
 from pyhipdnn._devices import Device
 
@@ -33,13 +33,16 @@ def command(
     operator: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this public function, such as relu.")
     ] = None,
-    dtype: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this dtype, such as float32.")] = None,
+    dtype: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this dtype, which a model then runs in.")
+    ] = None,
     function: Annotated[str | None, typer.Option(metavar="MODULE:NAME", help="Check your own function.")] = None,
     arrays: Annotated[str | None, typer.Option(metavar="numpy|cupy|torch", help="What your function takes.")] = None,
     data: Annotated[list[str] | None, typer.Option(metavar="ordinary|extreme|sweep", help="Only such data.")] = None,
     bound_factor: Annotated[float, typer.Option(metavar="FACTOR", help="Multiplies every error bound.")] = 1.0,
     save_failures: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep each failure's arrays.")] = None,
     json: reports.JsonOption = None,
+    shape: ShapeOption = None,
 ) -> None:
     """Check every engine and candidate, or your own function, against the float64 references."""
     from pyhipdnn._verification import runs, summary
@@ -60,7 +63,9 @@ def command(
             sections = [summary.of_self_test(report)]
         else:
             own = OwnFunction(_imported(function), arrays, spelling=function) if function is not None else None
-            selection = Selection(load(problems) if problems else None, operator, dtype or None)
+            has_model = any(name.lower().endswith(".onnx") for name in problems or ())
+            narrow = next((name for name in dtype or () if has_model and name.endswith("16")), None)
+            selection = Selection(load(problems, shape, narrow) if problems else None, operator, dtype or None)
             settings = Settings.checked(
                 engine=engine,
                 full=full,
@@ -71,10 +76,10 @@ def command(
             )
             jobs, found = selection.jobs(settings, own), common.device_named(runs.device_for(own, device))
             with _progress(len(jobs)) as advance:
-                report = runs.run(jobs, found, settings, own, selection.left_out, advance)
+                report = runs.run(jobs, found, settings, own, selection, advance)
             sections = [summary.by_candidate(report) if problems else "", summary.summary(report)]
         reports.publish("\n\n".join(filter(None, sections)), json, report.to_json)
-    raise typer.Exit(0 if report.passed else common.CHECK_FAILED if report.failures else common.MISSING)
+    raise typer.Exit(0 if report.passed else common.CHECK_FAILED if report.has_failed else common.MISSING)
 
 
 def _imported(spelling: str) -> Any:

@@ -173,3 +173,9 @@ def per_channel(name: str, tensor: Tensor | None, shape: tuple[int, ...], channe
     broadcast = tuple(channels if a == channel_axis else 1 for a in range(len(shape)))
     if tensor.shape != broadcast:
         raise ValueError(f"{name} must have shape {(channels,)} or {broadcast}, not {tensor.shape}")
+
+
+def narrow_dtype(name: str, value: object) -> str | None:
+    """The 16-bit dtype in which a float32 model is to run, if any. It may be a name, or NumPy's type or dtype."""
+    named = "float32" if value is None else getattr(value, "__name__", getattr(value, "name", value))
+    return None if (dtype := choice(name, named, ("float16", "bfloat16", "float32"))) == "float32" else dtype

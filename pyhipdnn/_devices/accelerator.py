@@ -14,7 +14,7 @@ from pyhipdnn._core.errors import Unavailable, describe
 from pyhipdnn._core.settings import log
 from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices.architectures import gpu_traits
-from pyhipdnn._devices.base import Device, Run, Stream, Traits
+from pyhipdnn._devices.base import Device, Run, Stream, Traits, Turns
 from pyhipdnn._devices.compilers import named_compiler
 from pyhipdnn.kernels.lang.launch import CodeObject, Launch
 
@@ -54,6 +54,22 @@ class _Arguments(threading.local):
         first = slots.buffer_info()[0]
         self._addresses = typed_array("Q", range(first, first + len(packed), _SLOT_BYTES))
         self.ready = slots, self._addresses.buffer_info()[0]
+
+
+class _StreamTurns(Turns):
+    def __init__(self, cuda: Any) -> None:
+        self._runtime, self._done = cuda.runtime, cuda.Event(disable_timing=True)
+
+    @contextlib.contextmanager
+    def taken(self, stream: Stream) -> Iterator[None]:
+        self._runtime.streamWaitEvent(stream.ptr, self._done.ptr)
+        try:
+            yield
+        finally:
+            self._runtime.eventRecord(self._done.ptr, stream.ptr)
+
+    def wait(self) -> None:
+        self._done.synchronize()
 
 
 class GPU(Device):
@@ -142,40 +158,39 @@ class GPU(Device):
         with self.selected():
             return np.asarray(array.get(order="A"))
 
-    def time(self, calls: Sequence[Callable[[], object]], samples: int) -> list[float]:
+    def turns(self) -> Turns:
+        with self.selected():
+            return _StreamTurns(self._cupy.cuda)
+
+    def recorded(self, work: Callable[[Stream], None]) -> Callable[[Stream], None]:
+        """One graph, which spares the host its launches. Where capture fails, the work as it is."""
         cuda = self._cupy.cuda
-        with self._own_stream() as stream:
-            replay = self._captured(calls, stream)
-            replay()
-            events = [cuda.Event() for _ in range(samples + 1)]
-            events[0].record(stream)
-            for event in events[1:]:
-                replay()
-                event.record(stream)
-            stream.synchronize()
-            return [cuda.get_elapsed_time(*events[i : i + 2]) / 1e3 / len(calls) for i in range(samples)]
+        try:
+            with self.selected(), cuda.Stream(non_blocking=True) as own:
+                own.begin_capture()
+                try:
+                    work(own)
+                finally:
+                    graph = own.end_capture()
+        except RuntimeError as error:
+            log.info("running without a graph: %s", error)
+            return work
+        return lambda stream: cuda.runtime.graphLaunch(graph.graphExec, stream.ptr)
 
-    @contextlib.contextmanager
-    def _own_stream(self) -> Iterator[Any]:
-        self.stream().synchronize()
-        with self.selected(), self._cupy.cuda.Stream(non_blocking=True) as stream:
-            yield stream
-
-    @staticmethod
-    def _captured(calls: Sequence[Callable[[], object]], stream: Any) -> Callable[[], object]:
-        """The calls as one graph, which keeps the host's cost out of the time, or else as they are."""
-
-        def one_by_one() -> None:
+    def time(self, calls: Sequence[Callable[[], object]], samples: int) -> list[float]:
+        def one_by_one(stream: Stream) -> None:
             for call in calls:
                 call()
 
-        try:
-            stream.begin_capture()
-            try:
-                one_by_one()
-            finally:
-                graph = stream.end_capture()
-        except RuntimeError as error:
-            log.info("timing without a graph: %s", error)
-            return one_by_one
-        return lambda: graph.launch(stream)
+        cuda = self._cupy.cuda
+        self.stream().synchronize()
+        with self.selected(), cuda.Stream(non_blocking=True) as stream:
+            replay = self.recorded(one_by_one)
+            replay(stream)
+            events = [cuda.Event() for _ in range(samples + 1)]
+            events[0].record(stream)
+            for event in events[1:]:
+                replay(stream)
+                event.record(stream)
+            stream.synchronize()
+            return [cuda.get_elapsed_time(*events[i : i + 2]) / 1e3 / len(calls) for i in range(samples)]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -49,6 +49,17 @@ class Traits:
     @property
     def is_gpu(self) -> bool:
         return self.target != "cpu"
+
+
+class Turns:
+    """Orders work that shares memory but may come on any stream. On the CPU, work is done once its call returns."""
+
+    def taken(self, stream: Stream) -> AbstractContextManager[object]:
+        """What is queued inside follows the last turn's work."""
+        return nullcontext()
+
+    def wait(self) -> None:
+        """Until the last turn's work is done."""
 
 
 class Device(ABC):
@@ -127,6 +138,13 @@ class Device(ABC):
 
         The calls must be warm and use the current stream. Give them different buffers to defeat the cache.
         """
+
+    def turns(self) -> Turns:
+        return Turns()
+
+    def recorded(self, work: Callable[[Stream], None]) -> Callable[[Stream], None]:
+        """The same work in a form that is cheaper to repeat. It must be warm, and have fixed addresses."""
+        return work
 
     def trim(self) -> None:  # noqa: B027
         """Gives unused pooled memory back to the driver, so that other libraries can have it."""

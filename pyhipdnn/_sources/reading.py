@@ -15,6 +15,7 @@ from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._sources import statements
 from pyhipdnn._sources.lines import MAX_LOG_LINE, numbered_lines
+from pyhipdnn._sources.models import ModelOptions, ModelSource, read_model_source
 from pyhipdnn._sources.statements import Statement
 from pyhipdnn._sources.tally import Place, Tally
 from pyhipdnn._suites import SUITES, suite
@@ -45,7 +46,9 @@ class _TooMany(Exception):
 class Reading:
     """The distinct problems of some sources, in order, and what was wrong, unsupported or doubtful in them."""
 
-    def __init__(self, sources: Iterable[Source]) -> None:
+    def __init__(self, sources: Iterable[Source], options: ModelOptions = ModelOptions()) -> None:  # noqa: B008
+        self.models: list[ModelSource] = []
+        self._options = options
         self.problems: Counter[Problem] = Counter()
         """With how often each is named."""
         self.errors, self.unsupported, self.warnings = Tally("error"), Tally("not supported"), Tally("warning")
@@ -54,6 +57,8 @@ class Reading:
         self._meaning_of = functools.lru_cache(2**11)(self._trim_and_take)
         self._meaning_of_trimmed = functools.lru_cache(2**15)(self._take)
         empty = [name for source in sources if (name := self._read_source(source))]
+        for name in options.shapes.keys() - {name for each in self.models for name in each.inputs}:
+            self.errors.add(("--shape", 0), f"no model that could be read has an input {name!r}")
         for name in empty:
             for tally in (self.warnings, self._unread) if self.problems or self.unsupported else (self.errors,):
                 tally.add(
@@ -92,6 +97,10 @@ class Reading:
             if os.path.isfile(source):  # noqa: PTH113
                 self.warnings.add((name, 0), f"this is the built-in suite; write ./{name} for the file")
             self._keep(suite(network))
+            return True
+        if name.lower().endswith(".onnx") and (os.path.exists(name) or name.split() == [name]):  # noqa: PTH110
+            self.models.append(read_model_source(name, self._options))
+            self._keep(self.models[-1].problems().elements())
             return True
         # Unlike pathlib, os.path answers False for text that is too long to be a path.
         if not isinstance(source, str) or os.path.exists(source):  # noqa: PTH110

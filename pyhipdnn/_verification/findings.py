@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pyhipdnn._accuracy.result import Result
 from pyhipdnn._core.problem import Problem
+from pyhipdnn._verification.networks import NetworkResult
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -20,15 +21,21 @@ class Findings:
     bound_factor: float = 1.0
     description: str = ""
     """Of the device, for people."""
+    networks: Sequence[NetworkResult] = ()
+    """Each output of each model, from end to end."""
 
     @property
     def failures(self) -> list[Result]:
         return [result for result in self.results if result.failed]
 
     @property
+    def has_failed(self) -> bool:
+        return bool(self.failures) or not all(result.ok for result in self.networks)
+
+    @property
     def passed(self) -> bool:
         """Whether something ran, nothing failed, and every problem was verified."""
-        return any(result.ok for result in self.results) and not self.failures and not self.unverified
+        return any(result.ok for result in self.results) and not self.has_failed and not self.unverified
 
     @property
     def ok(self) -> bool:

@@ -18,6 +18,7 @@ from pyhipdnn._devices import Device, required_device
 from pyhipdnn._engines.registry import engines
 from pyhipdnn._sources import Source, read
 from pyhipdnn._verification.jobs import Job, check_function
+from pyhipdnn._verification.networks import check_network
 from pyhipdnn._verification.own_function import DEVICES, OwnFunction
 from pyhipdnn._verification.pool import run_jobs
 from pyhipdnn._verification.report import Report
@@ -60,7 +61,7 @@ def verify(
         engine=engine, full=full, seed=seed, data=data, bound_factor=bound_factor, save_failures=save_failures
     )
     jobs = selection.jobs(settings, own)
-    return run(jobs, required_device(device_for(own, device)), settings, own, selection.left_out)
+    return run(jobs, required_device(device_for(own, device)), settings, own, selection)
 
 
 def device_for(function: OwnFunction | None, named: str | None) -> str | None:
@@ -75,7 +76,7 @@ def run(
     device: Device,
     settings: Settings,
     function: OwnFunction | None,
-    left_out: Sequence[str],
+    selection: Selection,
     advance: Callable[[], None] = lambda: None,
 ) -> Report:
     """`advance` is called after each job."""
@@ -93,7 +94,15 @@ def run(
     report = make_report(device, settings.seed, results)
     unverified = _unverified(results, may_decline=settings.engine is not None)
     unverified += [job.problem for job in jobs if not job.kinds_of_data and job.problem not in unverified]
-    return dataclasses.replace(report, unverified=unverified, left_out=left_out, bound_factor=settings.bound_factor)
+    is_whole = not (function or settings.engine or selection.operator)
+    models = selection.reading.models if selection.reading and is_whole else []
+    return dataclasses.replace(
+        report,
+        unverified=unverified,
+        left_out=selection.left_out,
+        bound_factor=settings.bound_factor,
+        networks=[result for model in models for result in check_network(model, device, settings)],
+    )
 
 
 def _unverified(results: Sequence[Result], *, may_decline: bool) -> list[Problem]:

@@ -28,6 +28,7 @@ def summary(report: Findings) -> str:
         _departures(ran),
         _listed([str(result) for result in sorted(report.failures, key=lambda result: result.is_vendors)]),
         _listed([f"not verified: {problem}" for problem in report.unverified]) if ran else "",
+        _listed(list(map(str, report.networks))),
         _listed([f"left out: {line}" for line in report.left_out]),
         "\n".join([*_totals(ran), _verdict(report, ran)]),
     ]
@@ -152,6 +153,8 @@ def _verdict(report: Findings, ran: Sequence[Result]) -> str:
     partly = "; part of the input was left out" * bool(report.left_out)
     if report.failures:
         return f"FAILED: {len(report.failures)} of {len(ran)} checks{widened}{partly}"
+    if report.has_failed:
+        return f"FAILED: a network from end to end{widened}{partly}"
     if not report.passed:
         return f"NOT VERIFIED: {f'{len(report.unverified)} of the problems' if ran else 'nothing ran'}{partly}"
     return f"INCOMPLETE: what ran passed{widened}{partly}" if partly else f"PASSED{widened}"

@@ -121,7 +121,7 @@ class Emitter:
 
         def name_of(part: Formula) -> Any:
             if isinstance(part, View):
-                return inputs.setdefault(part, Pointwise.INPUTS[len(inputs)])
+                return inputs.get(part) or inputs.setdefault(part, Pointwise.INPUTS[len(inputs)])
             if isinstance(part, tuple):
                 return steps.setdefault((part[0], *map(name_of, part[1:])), f"t{len(steps)}")
             return float(part)

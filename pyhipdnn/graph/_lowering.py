@@ -8,6 +8,7 @@ from pyhipdnn.graph._emitter import Emitter, FusedTail
 from pyhipdnn.graph._fusion import fuse
 from pyhipdnn.graph._hipdnn_json import read_json
 from pyhipdnn.graph._operations import OPERATIONS
+from pyhipdnn.graph._passes.chains import fuse_chains
 from pyhipdnn.graph._tensors import Declared
 from pyhipdnn.graph._views import Buffer, Step, View
 
@@ -32,7 +33,7 @@ def lower(graph: Description) -> list[Step]:
         plan = Emitter(nodes, FusedTail(bias, residual, fusion.activation), wants_float64=wants_float64)
         OPERATIONS[head.operation].lower(plan, head, {role: view(tensor) for role, tensor in operands.items()})
         steps += plan.finish()
-    return steps
+    return fuse_chains(steps)
 
 
 def problems_of_json(text: str) -> list[Problem]:

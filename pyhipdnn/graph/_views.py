@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -91,6 +91,35 @@ class View(NamedTuple):
         """The memory of a dense view, read in C order."""
         return self._with(shape, Tensor.dense(self.tensor.dtype, shape).strides)
 
+    def permuted(self, axes: Sequence[int]) -> View:
+        return self._replace(tensor=self.tensor.arranged(axes))
+
+    def sliced(self, axis: int, positions: range) -> View:
+        shape, strides = list(self.shape), list(self.tensor.strides)
+        shape[axis], strides[axis] = len(positions), positions.step * strides[axis]
+        return self._with(tuple(shape), tuple(strides), positions[0] * self.tensor.strides[axis] if positions else 0)
+
+    def regrouped(self, shape: Shape) -> View | None:
+        """The same elements in C order under another shape of the same size, if the strides allow it."""
+        if not self.tensor.size:
+            return self._with(shape, (0,) * len(shape))
+        old = [(n, stride) for n, stride in zip(self.shape, self.tensor.strides, strict=True) if n > 1]
+        strides, left, step = [], 1, 0
+        for n in reversed(shape):
+            while left % n:
+                length, stride = old.pop()
+                if left > 1 and stride != left * step:
+                    return None
+                left, step = left * length, step if left > 1 else stride
+            strides.append(step)
+            left, step = left // n, step * n
+        return self._with(shape, tuple(reversed(strides)))
+
+    @property
+    def is_all(self) -> bool:
+        """Whether it is its buffer, just as that is laid out."""
+        return not self.offset and self.tensor == self.buffer.tensor
+
     def flipped(self) -> View:
         """A filter with its spatial axes reversed."""
         shape, strides = self.tensor.shape, self.tensor.strides
@@ -115,6 +144,11 @@ class Step(NamedTuple):
     def written(self) -> list[Buffer]:
         names = (*self.problem.OUTPUTS, *self.problem.UPDATED)
         return [self.views[name].buffer for name in names if name in self.views]
+
+    def changed(self, views: dict[str, View], **options: Any) -> Step:
+        """With further operands or other ones, and other options."""
+        problem = self.problem.replace(**{name: view.tensor for name, view in views.items()}, **options)
+        return self._replace(problem=problem, views=self.views | views)
 
     def may_overwrite(self, buffer: Buffer, result: Buffer) -> bool:
         """Whether `result` may start at `buffer`'s address, as far as this step's own reads go."""

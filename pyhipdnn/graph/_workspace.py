@@ -23,8 +23,8 @@ class Workspace:
         for index, step in enumerate(steps):
             used = dict.fromkeys(view.buffer for view in step.views.values() if view.buffer.is_temporary)
             dying = [buffer for buffer in used if last_use[buffer] == index]
-            for result in [buffer for buffer in step.written if buffer in used and buffer not in parts]:
-                needed, read = padded(result.tensor.nbytes), [b for b in dying if b not in step.written]
+            for result in [buffer for buffer in used if buffer not in parts]:  # or an empty one that no step wrote
+                needed, read = padded(result.tensor.nbytes), [b for b in dying if b not in step.written and b in parts]
                 if replaced := next((buffer for buffer in read if step.may_overwrite(buffer, result)), None):
                     dying.remove(replaced)
                     part = parts[replaced]

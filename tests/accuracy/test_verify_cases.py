@@ -52,7 +52,7 @@ def host():
 def test_rounded_reference_passes_the_built_in_problems(host, data, effort):
     """With samples, this shows that they agree with the reference of the whole problem."""
     for problem in built_in_problems(full=True):
-        if problem.first.size < 2**16 and problem.operator not in ("add", "convert"):  # these have only a bound
+        if problem.first.size < 2**16:
             result = examine(str(problem), host, data=data, effort=effort)
             assert result.status == "passed", result
             written = [*filter(None, problem.outputs), *problem.updated.values()]

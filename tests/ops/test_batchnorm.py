@@ -75,3 +75,12 @@ def test_a_large_mean_loses_no_digits(device, mean_dtype):
 def test_variance_of_zero_or_below(device):
     y = result(device, batch_norm, np.float32([[1, 0, 1]]), np.float32([0, 0, 0]), np.float32([0, 0, -1]), eps=0)
     np.testing.assert_array_equal(y, [[np.inf, np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_some_channels_of_a_channels_last_array_have_a_kernel(device, dtype):
+    whole, mean, var = random((3, 5, 7, 48), dtype), random((32,)), random((32,)) ** 2 + 1
+    arrays = device.upload(whole).transpose(0, 3, 1, 2)[:, 16:], device.upload(mean), device.upload(var)
+    assert explain(batch_norm, *arrays).candidates[0].name.startswith("columns")
+    expected = reference.batch_norm(whole.transpose(0, 3, 1, 2)[:, 16:], mean, var)
+    np.testing.assert_allclose(device.download(batch_norm(*arrays)), expected, rtol=10 * np.finfo(dtype).eps, atol=1e-7)

@@ -30,6 +30,9 @@ def full() -> Iterator[str]:
             yield _batchnorm(x, f"residual={x} activation=relu")
             yield _batchnorm(x, "activation=relu", "inv_std")
         yield _batchnorm(f"{dtype}:3x96x3x5:{layout}", "activation=relu")  # whole vectors of channels on a CPU too
+        if layout == "last":  # 32 of 48 channels
+            step = Tensor.parse(f"{dtype}:1").itemsize
+            yield _batchnorm(f"{dtype}:3x32x3x5:{720 * step},{step},{240 * step},{48 * step}", "activation=relu")
     for view, dense, as_out in awkward_views():
         yield _batchnorm(str(view), f"residual={dense} activation=relu {as_out}")
     for activation in EVERY_ACTIVATION:

@@ -29,7 +29,7 @@ class Channels(NamedTuple):
 
 def specialised(problem: BatchNorm | Add, device: Device) -> list[Candidate]:
     if not arguments.share_dense_order((problem.x, problem.residual, problem.out), problem.out.order):
-        return []
+        return [_on_own_operands(problem, candidate) for candidate in _of_some_channels(problem, device)]
     found = list(_dense(problem, device))
     found += [] if device.traits.is_gpu else _loops(problem, device)
     return [_on_own_operands(problem, candidate) for candidate in found]
@@ -49,6 +49,28 @@ def _loops(problem: BatchNorm | Add, device: Device) -> list[Candidate]:
     if problem.x.itemsize == 2 and _channels_in_pack(problem, run.elements, False) == "consecutive":
         return [columns(problem, device, Tile((run,), ragged=True))]
     return []
+
+
+def _pitch(problem: BatchNorm | Add) -> int | None:
+    """The elements from one of x's pixels to the next, if its channels are last and its pixels evenly spaced."""
+    *outer, inner = order = problem.out.order
+    rows = problem.x.arranged(order).merged(len(outer))
+    is_last = inner == _channel_axis(problem) and rows and rows.is_whole and rows.steps[1] == 1
+    return rows.steps[0] if rows and is_last else None
+
+
+def _of_some_channels(problem: BatchNorm | Add, device: Device) -> list[Candidate]:
+    """x is a slice of a channels-last array, as each layer of a DenseNet reads it."""
+    x, out, is_gpu = problem.x, problem.out, device.traits.is_gpu
+    if not (
+        x.rank > 1 and arguments.share_dense_order((problem.residual, out), out.order) and (pitch := _pitch(problem))
+    ):
+        return []
+    count = _channels(problem).number
+    lanes = arguments.widest_chunk(x, (x, problem.residual, out), pitch, count) if is_gpu else 16
+    if lanes * x.itemsize < 16 or _channels_in_pack(problem, lanes, is_gpu) != "consecutive":
+        return []
+    return [columns(problem, device, Tile((Axis(lanes),), lanes if is_gpu else 1, ragged=not is_gpu))]
 
 
 def _on_own_operands(problem: BatchNorm | Add, candidate: Candidate) -> Candidate:
@@ -154,7 +176,15 @@ def planes(problem: BatchNorm | Add, device: Device, tile: Tile) -> Candidate:
 def columns(problem: BatchNorm | Add, device: Device, tile: Tile) -> Candidate:
     x, count, formula = problem.x, _channels(problem).number, arguments.formula(problem.activation, problem.x)
     steps, pixels, packs = tuple(map(arguments.channel_step, _parameters(problem))), x.size // count, count // tile.size
-    scalars = (pixels, _COLUMN_HEIGHT, Divisor(packs), steps, _epsilon(problem), formula.parameters)
+    scalars = (
+        pixels,
+        _pitch(problem) or count,
+        _COLUMN_HEIGHT,
+        Divisor(packs),
+        steps,
+        _epsilon(problem),
+        formula.parameters,
+    )
     pointers, items = _pointers(problem, arguments.memory), packs * -(-pixels // _COLUMN_HEIGHT)
     launch = Launch("batchnorm.columns", (formula.name, tile), pointers, scalars, items)
     operations = _COLUMN_HEIGHT * tile.size * (formula.operations + 5)

@@ -1,0 +1,169 @@
+"""Whole networks from their ONNX files: on a GPU beside PyTorch in float16, and on the CPU beside onnxruntime.
+
+python bench/networks.py [NAME...] [--device cpu|gpu] [--batches N...] [--compile] [--tuned] [--json FILE]
+
+A name is one of torchvision's, or "unet". Each network has a process of its own. All export, check and compile
+together, and are then timed one at a time, from Python.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import models
+import numpy as np
+import onnxruntime
+import torch
+
+import pyhipdnn.onnx
+from pyhipdnn._devices import Device, find_device
+from pyhipdnn._verification.networks import TOLERANCES
+
+Call = Callable[[], Any]
+Row = dict[str, Any]
+TURNS, SECONDS_EACH = 5, 0.03
+
+
+def require_close(got: Any, expected: Any, dtype: str) -> float:
+    if not (error := float(np.linalg.norm(got - expected) / np.linalg.norm(expected))) <= TOLERANCES[dtype]:
+        raise ArithmeticError(f"the result differs from onnxruntime's by {error:.2g} in {dtype}")
+    return error
+
+
+def captured(model: Callable[[Any], Any], x: torch.Tensor) -> Call:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            model(x)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        model(x)
+    return graph.replay
+
+
+def on_gpu(model: Any, path: Path, x: Any, expected: Any, options: argparse.Namespace, row: Row) -> dict[str, Call]:
+    import cupy
+
+    given = cupy.asarray(x)
+    row["float32 error"] = require_close(pyhipdnn.onnx.load(path)(given[:1]).get(), expected, "float32")
+    given, before = given.astype("float16"), cupy.get_default_memory_pool().used_bytes()
+    network = pyhipdnn.onnx.load(path, dtype="float16")
+    row["float16 error"] = require_close(network(given)[:1].get().astype("float32"), expected, "float16")
+    row["MB"] = {"ours": (cupy.get_default_memory_pool().used_bytes() - before) / 1e6}
+
+    torch.backends.cudnn.benchmark = True
+    image = torch.from_numpy(x).to("cuda", torch.float16, memory_format=torch.channels_last)
+    model.to("cuda", torch.float16, memory_format=torch.channels_last)(image)
+    weights = sum(tensor.nbytes for tensor in model.state_dict().values())
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    model(image)
+    row["MB"]["torch"] = (torch.cuda.max_memory_allocated() - before + weights) / 1e6
+    sides = {"ours": lambda: network(given), "torch": captured(model, image)}
+    if options.compile:
+        start = time.perf_counter()
+        sides["torch.compile"] = captured(torch.compile(model, dynamic=False, options={"freezing": True}), image)
+        row["compile seconds"] = time.perf_counter() - start
+    row["alive"] = image
+    return sides
+
+
+def seconds(sides: dict[str, Call], device: Device) -> dict[str, float]:
+    """The sides take turns, so that a drift of the machine meets them alike."""
+
+    def mean_of(call: Call, count: int) -> float:
+        device.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        device.synchronize()
+        return (time.perf_counter() - start) / count
+
+    counts = {side: 1 + int(SECONDS_EACH / min(mean_of(call, 1) for _ in range(3))) for side, call in sides.items()}
+    turns = [{side: mean_of(call, counts[side]) for side, call in sides.items()} for _ in range(TURNS)]
+    return {side: statistics.median(turn[side] for turn in turns) for side in sides}
+
+
+def measure(name: str, options: argparse.Namespace, folder: str, barrier: Any, lock: Any) -> list[Row]:
+    try:
+        device, model, work = find_device(options.device), models.network(name), []
+        path, settings = models.export(model, Path(folder, f"{name}.onnx")), onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = find_device("cpu").traits.units
+        settings.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes the next side's cores
+        session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        for batch in options.batches:
+            x = np.random.default_rng(0).standard_normal(models.image_shape(name, batch), np.float32)
+            row, expected = {"network": name, "batch": len(x)}, session.run(None, {"x": x[:1]})[0]
+            if device.kind == "gpu":
+                with torch.no_grad():
+                    work.append((row, x, on_gpu(model, path, x, expected, options, row)))
+            else:
+                network = pyhipdnn.onnx.load(path, device="cpu")
+                row["float32 error"] = require_close(network(x)[:1], expected, "float32")
+                sides = {"ours": lambda x=x, n=network: n(x), "onnxruntime": lambda x=x: session.run(None, {"x": x})}
+                work.append((row, x, sides))
+    except Exception as error:
+        print(f"{name} failed: {type(error).__name__}: {error}", file=sys.stderr)
+        work = []
+    barrier.wait()
+    with lock:
+        for row, x, sides in work:
+            given, dtype = (device.upload(x.astype("float16")), "float16") if device.kind == "gpu" else (x, None)
+            start = time.perf_counter()
+            network = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype)
+            device.download(network(given))
+            row["first seconds"] = time.perf_counter() - start
+            if options.tuned:
+                tuned = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype, benchmarking=True)
+                sides["tuned"] = lambda tuned=tuned, given=given: tuned(given)
+            row["us"] = {side: 1e6 * value for side, value in seconds(sides, device).items()}
+            row["steps"] = len(network.explain(given).steps)
+            if options.profiles:
+                Path(options.profiles, f"{name}-{len(x)}.txt").write_text(str(network.profile(given)), encoding="utf-8")
+    return [{key: value for key, value in row.items() if key != "alive"} for row, _, _ in work]
+
+
+def report(rows: list[Row]) -> None:
+    for row in rows:
+        times = "".join(f"{side:>14} {us:9,.0f} us" for side, us in row["us"].items())
+        memory = "".join(f", {side} {size:,.0f} MB" for side, size in row.get("MB", {}).items())
+        print(f"{row['network']:20}{row['batch']:3}{times};  first result in {row['first seconds']:.1f} s{memory}")
+    for ours in [side for side in ("ours", "tuned") if side in rows[0]["us"]]:
+        for peer in rows[0]["us"].keys() - {"ours", "tuned"}:
+            leads = [row["us"][peer] / row["us"][ours] for row in rows]
+            mean = statistics.geometric_mean(leads)
+            print(f"{peer}'s time over {ours}: geometric mean {mean:.2f}, worst {min(leads):.2f}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", default=models.SEVEN)
+    parser.add_argument("--device", choices=("cpu", "gpu"), help="default: the GPU if there is one")
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 64], help="the U-Net gets an eighth")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile, which takes minutes to start")
+    parser.add_argument("--tuned", action="store_true", help="also tune each network, into your cost table")
+    parser.add_argument("--profiles", type=Path, metavar="FOLDER", help="write each network's profile there")
+    parser.add_argument("--json", type=Path, help="also write the rows here, one on each line")
+    options, context = parser.parse_args(), multiprocessing.get_context("spawn")
+    os.environ.pop("PYHIPDNN_TABLE", None)
+    count = len(options.names)
+    with tempfile.TemporaryDirectory() as folder, context.Manager() as manager, context.Pool(count) as pool:
+        shared = (options, folder, manager.Barrier(count), manager.Lock())
+        found = pool.starmap(measure, [(name, *shared) for name in options.names], chunksize=1)
+    if rows := [row for each in found for row in each]:
+        print(find_device(options.device).description)
+        report(rows)
+    if options.json:
+        options.json.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
+    return 0 if all(found) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

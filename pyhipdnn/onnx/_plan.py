@@ -1,0 +1,125 @@
+"""A network made ready for one set of input shapes."""
+
+import functools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyhipdnn._core.errors import NotSupportedError
+from pyhipdnn._core.problem import Problem
+from pyhipdnn._core.tensor import numpy_dtype
+from pyhipdnn._costs import known_costs
+from pyhipdnn._devices import Device, Run, Stream
+from pyhipdnn._planning.choice import Choice, best_of_shortlists, choose
+from pyhipdnn._planning.explanations import explain_problem
+from pyhipdnn._planning.prepared import policy
+from pyhipdnn.graph._views import Buffer, Step
+from pyhipdnn.graph._workspace import Workspace
+from pyhipdnn.onnx._translation import Program
+
+Call = tuple[Run, list[int]]
+
+
+@dataclass
+class Uploaded:
+    array: Any
+
+
+class Weights:
+    """The constants on the device. Plans share them, and each goes with the last plan that uses it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._uploaded = weakref.WeakValueDictionary[object, Uploaded]()
+
+    def get(self, buffer: Buffer) -> Uploaded:
+        assert buffer.content
+        if not (found := self._uploaded.get(key := (buffer.content, tensor := buffer.tensor))):
+            with np.errstate(over="ignore"):
+                stored = np.asarray(buffer.content()).transpose(tensor.order).astype(numpy_dtype(tensor.dtype), "C")
+            found = self._uploaded[key] = Uploaded(self._device.upload(stored.reshape(-1).view(np.uint8)))
+        return found
+
+
+def cheapest(programs: Sequence[Program], device: Device) -> Program:
+    """By the cost table. Under `benchmarking()` all their problems are measured first."""
+
+    @functools.cache
+    def seconds(problem: Problem) -> float:
+        if policy.tuner:
+            policy.tuner(problem, device, None)
+        if len(programs) == 1:
+            return 0.0
+        if cost := best_of_shortlists(problem, known_costs(device), None):
+            return cost.seconds
+        return next((each.seconds for each in explain_problem(problem, device).candidates), math.inf)
+
+    return min(programs, key=lambda program: sum(seconds(step.problem) for step in program.steps))
+
+
+class NetworkPlan:
+    """`device` must be current."""
+
+    def __init__(self, program: Program, device: Device, weights: Weights) -> None:
+        self.program, self._device, steps = program, device, program.steps
+        chosen: dict[Problem, Choice] = {}
+        for step in (step for step in steps if step.problem not in chosen):
+            try:
+                chosen[step.problem] = choose(step.problem, device)
+            except NotSupportedError as error:
+                raise NotSupportedError(f"{step.nodes[0]}: {error}") from None
+        self.choices = [chosen[step.problem] for step in steps]
+        self._temporaries = Workspace(steps)
+        own = max((choice.cost.candidate.workspace_size for choice in self.choices), default=0)
+        self.workspace_size = self._temporaries.size + own
+        buffers = {view.buffer for step in steps for view in step.views.values()}
+        self.constants = {buffer: weights.get(buffer) for buffer in buffers if buffer.content}
+        self._callers = [*program.inputs.values(), *program.outputs]
+        readers = [n for n, step in enumerate(steps) if any(view.buffer.is_given for view in step.read.values())]
+        self._first = max(readers, default=-1) + 1
+        self._last = max(next((n for n, step in enumerate(steps) if step.written[0].is_given), 0), self._first)
+        """The steps from `_first` up to `_last` touch none of the caller's arrays."""
+        self._workspace = -1
+        self._body: Callable[[Stream], None] | None = None
+
+    def calls(self, pointers: Sequence[int], workspace: int, part: slice = slice(None)) -> list[Call]:
+        """`pointers` has the addresses of the inputs and then of the outputs."""
+        given = dict(zip(self._callers, pointers, strict=True))
+
+        def address(step: Step, name: str) -> int:
+            if not (view := step.views.get(name)):
+                return 0
+            if view.buffer.content:
+                return self._device.address(self.constants[view.buffer].array) + view.offset
+            start = given[view.buffer] if view.buffer in given else workspace + self._temporaries.offsets[view.buffer]
+            return start + view.offset
+
+        return [
+            (choice.run, [address(step, name) for name in (*step.problem.INPUTS, *step.problem.OUTPUTS)])
+            for step, choice in zip(self.program.steps[part], self.choices[part], strict=True)
+        ]
+
+    def run_calls(self, calls: Sequence[Call], workspace: int, stream: Stream) -> None:
+        _run_all(calls, workspace + self._temporaries.size, stream)
+
+    def replay(self, pointers: Sequence[int], workspace: int, stream: Stream) -> None:
+        """The first call in a workspace runs step by step, which warms the libraries. The second records."""
+        if workspace != self._workspace:
+            self._workspace, self._body = workspace, None
+            self.run_calls(self.calls(pointers, workspace), workspace, stream)
+            return
+        if not self._body:
+            calls, scratch = self.calls(pointers, workspace, slice(self._first, self._last)), self._temporaries.size
+            self._body = self._device.recorded(functools.partial(_run_all, calls, workspace + scratch))
+        self.run_calls(self.calls(pointers, workspace, slice(self._first)), workspace, stream)
+        self._body(stream)
+        self.run_calls(self.calls(pointers, workspace, slice(self._last, None)), workspace, stream)
+
+
+def _run_all(calls: Sequence[Call], scratch: int, stream: Stream) -> None:
+    for run, addresses in calls:
+        run(addresses, scratch, stream)

@@ -1,0 +1,52 @@
+"""ONNX's own node tests: each passes or is refused as unsupported. CI names this file, since it takes two minutes."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+from onnx.reference import ReferenceEvaluator
+
+from pyhipdnn import NotSupportedError
+from pyhipdnn.onnx import Backend
+
+PARTS = 8
+with warnings.catch_warnings(action="ignore"):
+    CASES = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+def arrays(items):
+    return [onnx.numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item for item in items]
+
+
+def passes(case, device):
+    """False if it is refused. Raises if it is wrong."""
+    try:
+        prepared = Backend.prepare(case.model, "CUDA" if device.kind == "gpu" else "CPU")
+        results = [prepared.run(arrays(inputs)) for inputs, _ in case.data_sets]
+    except NotSupportedError:
+        return False
+    for got, (inputs, expected) in zip(results, case.data_sets, strict=True):
+        if "small_log_probability" in case.name and "_expanded" in case.name:
+            # Spelt out as log(sum(exp(x))), the digits that it expects are lost in ONNX's own evaluator too.
+            expected = ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})
+        try:
+            Runner.assert_similar_outputs(arrays(expected), got, rtol=case.rtol, atol=case.atol)
+        except AssertionError as error:
+            raise AssertionError(f"{case.name}: {error}") from None
+    return True
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_none_is_wrong_and_most_of_a_vision_models_pass(device, part):
+    passed = [case.name for case in CASES[part::PARTS] if passes(case, device)]
+    own = [name for name in passed if "_expanded" not in name]
+    print(f"passed {len(own)}, and {len(passed) - len(own)} expanded ones")
+    assert len(own) >= 400 / PARTS
+
+
+def test_one_node_alone():
+    [y] = Backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [np.float32([-1, 2])])
+    assert y.tolist() == [0, 2]
