@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
 from onnx.reference import ReferenceEvaluator
 
@@ -14,7 +14,7 @@ from pyhipdnn.onnx import Backend
 
 PARTS = 8
 with warnings.catch_warnings(action="ignore"):
-    CASES = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    CASES = sorted(collect_testcases(None), key=lambda case: case.name)
 
 
 def arrays(items):

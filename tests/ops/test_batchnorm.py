@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from operator_checks import check, laid_out, random, result
 
+import pyhipdnn
 from pyhipdnn import Activation, batch_norm
 
 
@@ -81,6 +82,6 @@ def test_variance_of_zero_or_below(device):
 def test_some_channels_of_a_channels_last_array_have_a_kernel(device, dtype):
     whole, mean, var = random((3, 5, 7, 48), dtype), random((32,)), random((32,)) ** 2 + 1
     arrays = device.upload(whole).transpose(0, 3, 1, 2)[:, 16:], device.upload(mean), device.upload(var)
-    assert explain(batch_norm, *arrays).candidates[0].name.startswith("columns")
-    expected = reference.batch_norm(whole.transpose(0, 3, 1, 2)[:, 16:], mean, var)
+    assert pyhipdnn.explain(batch_norm, *arrays).candidates[0].name.startswith("columns")
+    expected = pyhipdnn.reference.batch_norm(whole.transpose(0, 3, 1, 2)[:, 16:], mean, var)
     np.testing.assert_allclose(device.download(batch_norm(*arrays)), expected, rtol=10 * np.finfo(dtype).eps, atol=1e-7)

@@ -6,6 +6,8 @@ import onnxruntime
 
 import pyhipdnn.onnx
 
+onnxruntime.set_default_logger_severity(3)  # it warns of each weight that a model leaves unused
+
 
 def values(*shape, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), np.float32)
