@@ -8,7 +8,10 @@ import torchvision
 from torch import nn
 
 SEVEN = ("resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "densenet121", "googlenet", "unet")
-_KEYWORDS = {"googlenet": {"aux_logits": False, "init_weights": False}}
+_KEYWORDS = {
+    "googlenet": {"aux_logits": False, "init_weights": False},
+    **{name: {"weights_backbone": None} for name in torchvision.models.list_models(torchvision.models.segmentation)},
+}
 
 
 class UNet(nn.Module):
@@ -38,6 +41,12 @@ class UNet(nn.Module):
         return self.head(x)
 
 
+def espcn() -> nn.Module:
+    """Super-resolution to three times the size."""
+    convolutions = nn.Conv2d(3, 64, 5, padding=2), nn.Conv2d(64, 32, 3, padding=1), nn.Conv2d(32, 27, 3, padding=1)
+    return nn.Sequential(convolutions[0], nn.Tanh(), convolutions[1], nn.Tanh(), convolutions[2], nn.PixelShuffle(3))
+
+
 def image_shape(name: str, batch: int) -> tuple[int, ...]:
     return (-(-batch // 8), 3, 512, 512) if name == "unet" else (batch, 3, 224, 224)
 
@@ -45,7 +54,8 @@ def image_shape(name: str, batch: int) -> tuple[int, ...]:
 def network(name: str) -> nn.Module:
     """The same in every process. Its batch norms have seen data, or else the values would die away with depth."""
     torch.manual_seed(0)
-    model = UNet() if name == "unet" else torchvision.models.get_model(name, weights=None, **_KEYWORDS.get(name, {}))
+    own = {"unet": UNet, "espcn": espcn}.get(name)
+    model = own() if own else torchvision.models.get_model(name, weights=None, **_KEYWORDS.get(name, {}))
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0

@@ -2,8 +2,8 @@
 
 python bench/networks.py [NAME...] [--device cpu|gpu] [--batches N...] [--compile] [--tuned] [--json FILE]
 
-A name is one of torchvision's, or "unet". Each network has a process of its own. All export, check and compile
-together, and are then timed one at a time, from Python.
+A name is one of torchvision's, "unet" or "espcn". Each network has a process of its own. All export, check and
+compile together, and are then timed one at a time, from Python.
 """
 
 import argparse

@@ -5,7 +5,7 @@ import inspect
 import textwrap
 from pathlib import Path
 
-MODULES = ("pyhipdnn", "pyhipdnn.testing", "pyhipdnn.graph", "pyhipdnn.compat.cudnn")
+MODULES = ("pyhipdnn", "pyhipdnn.onnx", "pyhipdnn.testing", "pyhipdnn.graph", "pyhipdnn.compat.cudnn")
 HEAD = """# API reference
 
 `docs/write_api.py` writes this page from the docstrings. [Functions](functions.md) has the formulas, and what every

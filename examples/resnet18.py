@@ -1,4 +1,4 @@
-"""Classify a photograph with pretrained ResNet-18. All but its last layer runs through pyhipdnn.
+"""Classify a photograph with pretrained ResNet-18, written out as calls of pyhipdnn's functions.
 
 pip install ".[examples]"
 python examples/resnet18.py [--device cpu|gpu] [--image FILE] [--weights FOLDER]
@@ -41,7 +41,7 @@ def resnet18(x: Array, weights: dict[str, Array]) -> Array:
             shortcut = x if stride == 1 else layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
             x = layer(x, f"{block}.conv1", f"{block}.bn1", stride, activation="relu")
             x = layer(x, f"{block}.conv2", f"{block}.bn2", residual=shortcut, activation="relu")
-    return pyhipdnn.adaptive_avg_pool(x, 1)[:, :, 0, 0] @ weights["fc.weight"].T + weights["fc.bias"]
+    return pyhipdnn.linear(pyhipdnn.adaptive_avg_pool(x, 1)[:, :, 0, 0], weights["fc.weight"], weights["fc.bias"])
 
 
 def find_file(folder: Path | None, repository: str, name: str) -> Path:
@@ -86,6 +86,12 @@ def classify(image: Array, weights: dict[str, Array], device: str) -> Array:
     return resnet18(cupy.asarray(image), {name: cupy.asarray(array) for name, array in weights.items()}).get()
 
 
+def show_classes(logits: Array, names: dict[str, str]) -> None:
+    odds = np.exp(logits - logits.max())
+    for index in np.argsort(-logits)[:5]:
+        print(f"{odds[index] / odds.sum():6.1%}  class {index:3}  {names.get(str(index), '')}".rstrip())
+
+
 def main(command_line: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Classify a photograph with ResNet-18.")
     parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
@@ -105,9 +111,7 @@ def main(command_line: list[str] | None = None) -> None:
         parser.error(f"the weights lack {missing}, so they are not a ResNet-18 in timm's or torchvision's form")
     except (OSError, ImportError, SafetensorError) as error:
         parser.error(str(error))
-    odds = np.exp(logits - logits.max())
-    for index in np.argsort(-logits)[:5]:
-        print(f"{odds[index] / odds.sum():6.1%}  class {index:3}  {names.get(str(index), '')}".rstrip())
+    show_classes(logits, names)
 
 
 if __name__ == "__main__":

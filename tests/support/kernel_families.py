@@ -10,7 +10,7 @@ from amd_code import tiles_of
 import pyhipdnn.kernels
 from pyhipdnn import Problem
 from pyhipdnn._core.activations import ACTIVATIONS
-from pyhipdnn._core.tensor import SHORT_NAMES
+from pyhipdnn._core.tensor import ITEMSIZES, SHORT_NAMES
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compiler_pool import CompilerPool
 from pyhipdnn._devices.kernel_cache import Entry
@@ -109,6 +109,8 @@ def problems(dtype):
     if dtype == "float32":
         for name in (*ACTIVATIONS, "gelu,approximate:tanh"):
             lines += [f"activation{form} x=T:300@4 activation={name}" for form in ("", "_backward dy=T:300")]
+    size = ITEMSIZES[dtype]
+    lines.append(f"batchnorm x=T:9x16:{24 * size},{size} mean=S:16 var=S:16")  # some channels of a larger array
     own, compute = SHORT_NAMES[dtype], "f64" if dtype == "float64" else "f32"
     return [Problem.parse(line.replace("=T:", f"={own}:").replace("=S:", f"={compute}:")) for line in lines if line]
 
@@ -158,7 +160,6 @@ def all_factories(dtype):
     factories = {f"{module}.{f.name}" for module in MODULES for f in functions(module) if _makes_a_body(f)}
     unused = [
         "batchnorm.planes",
-        "batchnorm.columns",
         *["lrn_within.flat", "lrn_within.walking", "lrn_within.walking_backward"] * (dtype == "float64"),
     ]
     return factories - set(unused)
