@@ -1,5 +1,7 @@
 """The command line. Each command has a module of its own."""
 
+import io
+import sys
 import warnings
 from typing import Annotated
 
@@ -45,5 +47,7 @@ def _show_warning(message: Warning | str, *where: object, **how: object) -> None
 
 def main() -> None:
     forgive_standard_error()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name from a user's file may lie outside the locale's alphabet
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = _show_warning
     app(prog_name="pyhipdnn")

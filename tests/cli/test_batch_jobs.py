@@ -150,3 +150,9 @@ def test_a_busy_worker_ends_with_its_killed_parent(tmp_path):
     assert is_busy
     assert found
     assert wait_for(lambda: not any(map(is_running, found)))
+
+
+def test_a_name_outside_the_locales_alphabet_is_escaped(tmp_path):
+    table = shutil.copy(SAMPLE, tmp_path / "Zo\u00eb.jsonl")
+    variables = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"Zo\xeb" in subprocess.check_output([*COMMAND, "table", "show", "--table", table], env=variables)
