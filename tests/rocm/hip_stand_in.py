@@ -61,3 +61,13 @@ class StandIn:
     def capture(self, number):
         """Puts every stream into a capture, in which memory can be had only in the relaxed mode. 0 ends it."""
         ctypes.c_int.in_dll(self._library, "stand_in_capture").value = number
+
+    @property
+    def is_capturing(self):
+        return bool(ctypes.c_int.in_dll(self._library, "stand_in_capture").value)
+
+    def allow_graphs(self, launch):
+        """Until then no capture can be begun. `launch` is called for each launch of a graph."""
+        self._graph_hook = ctypes.CFUNCTYPE(None)(launch)
+        address = ctypes.cast(self._graph_hook, ctypes.c_void_p).value
+        ctypes.c_void_p.in_dll(self._library, "stand_in_graph_launch").value = address

@@ -59,7 +59,7 @@ class Tools:
         return _run([folder / "numba_hip/bin/python", *arguments], check, defaults | variables)
 
     def run_with_cupy(self, *arguments, check=True, **variables):
-        """The Python that has the `rocm` extra alone, over the HIP stand-in, where CuPy finds a GPU."""
+        """The Python that has the extras `rocm` and `onnx` alone, over the HIP stand-in, where CuPy finds a GPU."""
         self.require("miopen")  # the stand-in is compiled against Debian's HIP header
         folder = self.require("cupy")
         defaults = {"LD_LIBRARY_PATH": folder / "stand_ins/cupy"}

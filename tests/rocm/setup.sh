@@ -99,7 +99,7 @@ install_miopen() {
 
 cupy() {
     once install_cupy
-    install venv --editable "$here/../..[rocm]"
+    install venv --editable "$here/../..[rocm,onnx]"
 }
 
 compiler() {

@@ -56,6 +56,16 @@ def test_each_operator_gets_its_arguments_and_convolution_does_without_miopen(ca
     assert "MIOpen cannot be loaded" in warning
 
 
+def test_a_network_runs_with_graphs_and_without(call):
+    (error, launches), (replayed_error, replays) = call("a_network")
+    assert max(error, replayed_error) < 1e-5
+    assert (launches, replays) == (0, 2)
+
+
+def test_timing_captures_the_calls_once(call):
+    assert call("timing") == [[1e-3 / 4] * 2, [4, 4, 4]]
+
+
 def test_miopen_stands_in_for_a_compiler_that_cannot_start(call, installations, no_compiler):
     found = call("without_kernels", **no_compiler | {"ROCM_PATH": installations["newer"]})
     assert found["error"] < 1e-4

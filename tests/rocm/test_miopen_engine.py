@@ -94,7 +94,7 @@ def test_the_newer_batch_norm_calls_need_no_temporary(install, spread):
     [
         ("conv x=f64:2x4x7x6 w=f64:6x4x3x3", "no float64"),
         ("conv x=f32:0x4x7x6 w=f32:6x4x3x3", "empty"),
-        ("conv x=f16:4x1024x1024x1024 w=f16:1x1024x1x1", "32 bits"),
+        ("conv x=f16:1x4096x1024x1024 w=f16:1x4096x1x1", "32 bits"),
         ("conv x=f32:1x2x3x4 w=f32:3x2x2x2 stride=1073741824,1 padding=1073741824,0", "past 32 bits"),
         ("max_pool x=f32:1x2x3x4 window=2 stride=1073741824", "past 32 bits"),
         ("activation x=f16:2147483648 activation=relu", "32 bits"),

@@ -138,6 +138,38 @@ def in_a_capture():
         return [len(used), any(array.data.ptr in used for array in [cupy.empty_like(x) for _ in range(4)])]
 
 
+def a_network():
+    """Its error in three calls, and how often a graph was launched: where none can be captured, and where one can."""
+    global stand_in
+    import onnx
+
+    from pyhipdnn.onnx import load
+
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        net (float[2,8,6,6] x) => (float[A,B,C,D] y)
+        { c = Conv<group=8, pads=[1,1,1,1]>(x, w)  s = Add(c, x)  p = MaxPool<kernel_shape=[2,2]>(s)  y = Exp(p) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w := normal(8, 1, 3, 3) / 3, "w"))
+    captured, launched, found = [], [], []
+    stand_in = StandIn(lambda dispatch: (captured.append if stand_in.is_capturing else replay_on_cpu)(dispatch))
+    for _ in range(2):
+        network, errors = load(model), []
+        for x in normal(3, 2, 8, 6, 6):
+            expected = np.exp(reference.max_pool(reference.conv(x, w, residual=x, padding=1, groups=8), 2, stride=1))
+            errors.append(float(np.abs(network(cupy.asarray(x)).get() / expected - 1).max()))
+        found.append([max(errors), len(launched)])
+        stand_in.allow_graphs(lambda: launched.append(list(map(replay_on_cpu, captured))))
+    return found
+
+
+def timing():
+    """How many launches are captured, and how often their graph runs."""
+    launched, x = [], cupy.asarray(normal(64))
+    pyhipdnn.relu(x, out=x)
+    stand_in.allow_graphs(lambda: launched.append(len(dispatches)))
+    dispatches.clear()
+    return [gpu(0).time([lambda: pyhipdnn.relu(x, out=x)] * 4, 2), launched]
+
+
 def without_kernels():
     x, w, bias = normal(2, 4, 6, 6), normal(8, 4, 3, 3), normal(8)
     with warnings.catch_warnings(record=True) as warned:

@@ -31,6 +31,7 @@ struct ihipModule_t {
 
 int (*stand_in_launch)(const char *image, size_t size, const unsigned dimensions[7], int device, hipStream_t stream,
                        void **arguments);
+void (*stand_in_graph_launch)(void);
 int stand_in_waits; /* how often the host has waited for the device */
 int stand_in_capture; /* the number of the capture that every stream is in, or 0 */
 
@@ -154,6 +155,21 @@ SUCCEED(hipEventRecord, (hipEvent_t event, hipStream_t stream))
 SUCCEED(hipEventQuery, (hipEvent_t event))
 SUCCEED(hipEventSynchronize, (hipEvent_t event), stand_in_waits++)
 SUCCEED(hipEventElapsedTime, (float *milliseconds, hipEvent_t start, hipEvent_t stop), *milliseconds = 1)
+
+/* Graphs. Whoever receives the launches keeps those of a capture, and repeats them. */
+
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
+    if (!stand_in_graph_launch) return hipErrorNotSupported;
+    stand_in_capture = 1;
+    return hipSuccess;
+}
+
+SUCCEED(hipStreamEndCapture, (hipStream_t stream, hipGraph_t *graph), stand_in_capture = 0, NEW_HANDLE(graph))
+SUCCEED(hipGraphInstantiate, (hipGraphExec_t *ready, hipGraph_t graph, hipGraphNode_t *node, char *log, size_t size),
+        NEW_HANDLE(ready))
+SUCCEED(hipGraphLaunch, (hipGraphExec_t ready, hipStream_t stream), stand_in_graph_launch())
+SUCCEED(hipGraphExecDestroy, (hipGraphExec_t ready))
+SUCCEED(hipGraphDestroy, (hipGraph_t graph))
 
 /* Modules. As the real runtime does, refuse code for another architecture and launches beyond the limits. */
 
