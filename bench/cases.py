@@ -163,9 +163,9 @@ def _depthwise(layers: tuple[tuple[str, str, str], ...], batch: int, dtype: str,
         yield from forward.gradients().values()
 
 
-def _filters(group: str) -> Iterator[Case]:
+def _filters(group: str, side: int) -> Iterator[Case]:
     for taps, mode in itertools.product((3, 7, 15), ("zeros", "symmetric")):
-        text = f"conv x=f32:1x2048x2048 w=f32:1x1x{taps}x{taps} padding=same padding_mode={mode}"
+        text = f"conv x=f32:1x{side}x{side} w=f32:1x1x{taps}x{taps} padding=same padding_mode={mode}"
         yield Case(group, Problem.parse(text), ("ours", "ndimage"))
 
 
@@ -208,7 +208,7 @@ def gpu_cases() -> Iterator[Case]:
             group = "depthwise" if is_usual else "other depthwise"
             group = group if problem.direction == "forward" else f"depthwise gradient, {problem.direction}"
             yield Case(group, problem, ("ours", "vendor", "torch"))
-    yield from _filters("image filter")
+    yield from _filters("image filter", 2048)
     for batch in (64, 1):
         yield Case("residual blocks", Blocks(batch), ("tuned", "torch", "torch.compile"))
     for dtype, layout in itertools.product(("float32", "float16", "bfloat16"), ("first", "last")):
@@ -227,7 +227,7 @@ def cpu_cases() -> Iterator[Case]:
             yield _case("CPU pooling", f"adaptive_{name}_pool x={x} size=1", ("torch",))
         for formula in ("relu", "sigmoid", "tanh", "elu", "softplus", "silu", "gelu"):
             yield _case("CPU activation", _activation(f"{dtype}:8x192x56x56", formula), peers)
-    yield from _filters("CPU image filter")
+    yield from _filters("CPU image filter", 512)
     for layout in LAYOUTS:
         for problem in _depthwise(_USUAL_DEPTHWISE + _OTHER_DEPTHWISE, 4, "f32", layout):
             yield Case(f"CPU depthwise, {problem.direction}", problem, ("ours", "torch"))

@@ -48,7 +48,7 @@ LAYERS = [
     "onnx",
     "_sources",
     "_tune _verification",
-    "compat testing torch",
+    "_torch_backend compat testing torch",
     "_cli",
     "__main__",
 ]
@@ -116,7 +116,8 @@ def test_no_module_imports_itself_through_others():
 
 
 @pytest.mark.parametrize(
-    "part", [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "onnx", "compat", "torch")]
+    "part",
+    [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "onnx", "compat", "torch", "_torch_backend")],
 )
 def test_shared_code_knows_no_operator(part):
     known = [name for name in imported_by(part) if name.startswith("pyhipdnn._ops")]

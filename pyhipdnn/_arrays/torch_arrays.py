@@ -33,8 +33,8 @@ class TorchArrays(ArrayLibrary):
         if array.requires_grad and is_grad_enabled():
             raise TypeError(
                 f"{name} requires a gradient, which this function would lose. For inference, call it under "
-                "torch.no_grad() or torch.inference_mode(). To train, keep PyTorch's own layer; "
-                "pyhipdnn.torch has autograd for LRN and the activations only"
+                "torch.no_grad() or torch.inference_mode(). To train, keep PyTorch's own layer and use "
+                'torch.compile(model, backend="pyhipdnn"), or for LRN and the activations pyhipdnn.torch'
             )
         if _is_tracing():
             raise TypeError(f"{name} is being traced, and the trace would miss this call; use pyhipdnn.torch")

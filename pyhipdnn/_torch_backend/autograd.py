@@ -1,0 +1,78 @@
+"""Joins a layer to autograd, and leaves to PyTorch what our kernels cannot do."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyhipdnn._core.errors import Declined, NotSupportedError
+from pyhipdnn._core.settings import log
+
+Order = tuple[int, ...]
+REFUSALS = (TypeError, ValueError, NotSupportedError, Declined)
+"""Our functions raise these before they write anything."""
+
+
+class TorchLayer(NamedTuple):
+    inputs: tuple[Any, ...]
+    """Tensors or None, with x first."""
+    forward: Callable[..., tuple[Tensor, Sequence[Any]]]
+    """Takes the inputs. Gives the result, and the tensors to keep."""
+    backward: Callable[..., Sequence[Any]]
+    """Takes which inputs need a gradient, dy and what was kept. Gives one gradient for each input."""
+    by_pytorch: Callable[..., Sequence[Any]]
+    """The same from PyTorch's operators, so that it can be differentiated again."""
+
+
+def in_order(tensor: Tensor, order: Order) -> Tensor:
+    """Dense, with these axes from slowest to fastest."""
+    if tensor.dim() != len(order) or tensor.permute(order).is_contiguous():
+        return tensor
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+
+class LayerFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layer: TorchLayer, order: Order, *inputs: Any) -> Tensor:
+        y, kept = layer.forward(*inputs)
+        result = in_order(y, order)
+        ctx.save_for_backward(*(result if each is y else each for each in kept))
+        ctx.backward_passes, ctx.order = (layer.backward, layer.by_pytorch), order  # not the inputs, which may be freed
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
+        (ours, by_pytorch), needed, kept = ctx.backward_passes, ctx.needs_input_grad[2:], ctx.saved_tensors
+        gradients = None
+        if not torch.is_grad_enabled() and is_plain(dy):  # else someone wants a second derivative, or many at once
+            try:
+                gradients = ours(needed, in_order(dy, ctx.order), *kept)
+            except REFUSALS as error:
+                log.info("PyTorch computes a gradient, because %s", error)
+        gradients = gradients or by_pytorch(needed, dy, *kept)
+        return None, None, *(each if is_needed else None for each, is_needed in zip(gradients, needed, strict=False))
+
+
+def is_plain(value: object) -> bool:
+    """False for what only PyTorch's own operators can read, such as a distributed tensor or one under vmap."""
+    if not isinstance(value, Tensor):
+        return True
+    is_wrapped = torch._C._functorch.is_legacy_batchedtensor(value) or torch._C._functorch.is_functorch_wrapped_tensor(
+        value
+    )
+    return type(value) in (Tensor, torch.nn.Parameter) and not is_wrapped
+
+
+def differentiated(function: Callable[..., Tensor], needed: Sequence[bool], dy: Tensor, *inputs: Any) -> list[Any]:
+    """The gradients of `function(*inputs)`, with a graph if the caller is making one."""
+    wants_graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast(dy.device.type, enabled=False):
+        # Through views, so that one input's gradient does not also count its way through another.
+        given = [
+            (x.view_as(x) if x.requires_grad else x.detach().requires_grad_()) if is_needed else x
+            for x, is_needed in zip(inputs, needed, strict=False)
+        ]
+        wanted = [x for x, is_needed in zip(given, needed, strict=False) if is_needed]
+        found = iter(torch.autograd.grad(function(*given), wanted, dy, create_graph=wants_graph) if wanted else ())
+    return [next(found) if is_needed else None for is_needed in needed[: len(inputs)]]

@@ -1,0 +1,173 @@
+"""`torch.compile(model, backend="pyhipdnn")` against the same model in eager PyTorch."""
+
+import copy
+import logging
+
+import pytest
+from interop_tools import torch_device, values
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+
+
+class Block(nn.Module):
+    def __init__(self, shrinks):
+        super().__init__()
+        self.main = nn.Sequential(nn.Conv2d(4, 4, 3, 1 + shrinks, 1), nn.BatchNorm2d(4), nn.ReLU6(inplace=True))
+        self.main.extend([nn.Conv2d(4, 4, 1, bias=False), nn.BatchNorm2d(4)])
+        self.shortcut = nn.Sequential(*[nn.Conv2d(4, 4, 1, 2), nn.BatchNorm2d(4)] * shrinks)
+
+    def forward(self, x):
+        y = self.main(x)
+        y += self.shortcut(x)
+        return F.relu(y, inplace=True)
+
+
+class Function(nn.Module):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, nn.ModuleList(layers)
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+def residual_network():
+    return nn.Sequential(
+        Block(False), Block(True), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.LogSoftmax(1)
+    )
+
+
+def other_layers():
+    up = [nn.ConvTranspose2d(4, 4, 2, 2), nn.InstanceNorm2d(4, affine=True), nn.LeakyReLU(0.2), nn.AvgPool2d(2)]
+    up += [nn.Upsample(scale_factor=2, mode="bilinear"), nn.GroupNorm(2, 4), nn.SiLU()]
+    return nn.Sequential(*up, nn.LayerNorm(16), nn.GELU(), nn.RMSNorm(16), nn.ReLU(), nn.Softmax(1))
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def pair(model, device, dtype=torch.float64, **layout):
+    eager = model.to(torch_device(device), dtype, **layout)
+    return eager, torch.compile(copy.deepcopy(eager), backend="pyhipdnn")
+
+
+def images(device, batch=2, dtype=torch.float64):
+    return torch.tensor(values(batch, 4, 8, 8), dtype=dtype, device=torch_device(device))
+
+
+def step(model, x, loss=lambda y, x: y.sin().sum()):
+    """All that a step gives or changes."""
+    model.zero_grad()
+    y = model(x := x.clone().requires_grad_())
+    loss(y, x).backward()
+    return [y, x.grad, *(p.grad for p in model.parameters()), *model.state_dict().values()]
+
+
+def assert_same(models, x, *loss, **tolerances):
+    results = []
+    for model in models:
+        torch.manual_seed(1)
+        results.append(step(model, x, *loss))
+    torch.testing.assert_close(results[1], results[0], **tolerances or {"rtol": 1e-8, "atol": 1e-9})
+
+
+@pytest.mark.parametrize("make", [residual_network, other_layers])
+def test_a_step_is_the_same_and_none_of_these_layers_is_left_to_pytorch(device, make):
+    assert_same(models := pair(make(), device), images(device))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        step(models[1], images(device))
+    names = {event.name for event in profile.events()}
+    assert "aten::sin" in names
+    assert not [n for n in names if any(word in n for word in ("norm", "conv", "pool", "softmax", "upsample", "elu"))]
+
+
+def test_it_says_what_it_took_and_left(caplog):
+    with caplog.at_level(logging.INFO, "pyhipdnn"):
+        torch.compile(Function(lambda x, block: block(x).cos(), Block(False)).double(), backend="pyhipdnn")(
+            torch.randn(2, 4, 8, 8).double()
+        )
+    [line] = [message for message in caplog.messages if message.startswith("torch.compile")]
+    assert all(words in line for words in ("2 conv2d", "1 batch_norm + iadd + relu", "leaves 2 add_, 1 cos"))
+
+
+def test_channels_last_eval_frozen_layers_and_another_batch(device):
+    models = pair(residual_network(), device, memory_format=torch.channels_last)
+    for batch, is_training in ((2, True), (3, True), (3, False)):
+        for model in models:
+            next(model.train(is_training).parameters()).requires_grad_(False)
+        assert_same(models, images(device, batch).contiguous(memory_format=torch.channels_last))
+
+
+def test_autocast(device):
+    eager, compiled = pair(nn.Sequential(Block(False), nn.Softmax(1)), device, torch.float32)
+    exact = step(copy.deepcopy(eager), x := images(device, 16, torch.float32))
+    with torch.autocast(x.device.type, torch.bfloat16):
+        theirs, ours = (step(model, x, lambda y, x: y.float().sin().sum()) for model in (eager, compiled))
+    assert [each.dtype for each in ours] == [each.dtype for each in theirs]
+    for which in (0, 1):  # the result and the input's gradient are as accurate as PyTorch's
+        errors = [(each[which] - exact[which]).norm() for each in (ours, theirs)]
+        assert errors[0] < 1.5 * errors[1]
+
+
+@pytest.mark.parametrize("make", [residual_network, other_layers])
+def test_a_gradient_penalty(device, make):
+    def penalty(y, x):
+        return torch.autograd.grad(y.sin().sum(), x, create_graph=True)[0].square().sum()
+
+    assert_same(pair(make(), device), images(device), penalty)
+
+
+def test_checkpointing_with_dropout_and_batch_norm(device):
+    def checkpointed(x, layers):
+        return torch.utils.checkpoint.checkpoint(layers, x, use_reentrant=False)
+
+    for layer in (nn.Dropout(), nn.BatchNorm2d(4)):
+        torch.compiler.reset()
+        assert_same(
+            pair(Function(checkpointed, nn.Sequential(nn.Conv2d(4, 4, 1), layer, nn.SiLU())), device), images(device)
+        )
+
+
+def keeps_an_in_place_sum(x, norm):
+    other = x * 2
+    alias = other[:1]
+    other += norm(x)
+    return other.relu() + alias
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, norm: F.interpolate(x, scale_factor=1.3, mode="bilinear"),
+        lambda x, norm: F.interpolate(x, 5, mode="bicubic"),
+        lambda x, norm: F.avg_pool2d(x[0], 2) + F.avg_pool2d(x, 2, divisor_override=3),
+        lambda x, norm: F.max_pool2d(x, 2, return_indices=True)[0],
+        lambda x, norm: (norm(x) + x[:, :, :1]).relu(),
+        lambda x, norm: F.hardswish(norm(x) + x),
+        lambda x, norm: torch.vmap(torch.func.grad(lambda one: F.silu(one).softmax(0).square().sum()))(x),
+        keeps_an_in_place_sum,
+    ],
+)
+def test_what_we_lack_goes_to_pytorch(device, function):
+    assert_same(pair(Function(function, nn.BatchNorm2d(4)), device), images(device))
+
+
+def test_wrong_arguments_fail_as_they_would():
+    with pytest.raises(Exception, match="Expected more than 1 value per channel"):
+        torch.compile(nn.Sequential(nn.BatchNorm1d(4), nn.ReLU()), backend="pyhipdnn")(torch.ones(1, 4))
+
+
+def test_distributed_data_parallel(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    try:
+        wide = nn.Linear(4, 50_000), nn.Linear(50_000, 4)  # enough for several buckets, at which the graph is split
+        eager = nn.Sequential(*residual_network(), *wide, nn.LayerNorm(4)).double()
+        shared = nn.parallel.DistributedDataParallel(copy.deepcopy(eager), bucket_cap_mb=1)
+        assert_same([eager, torch.compile(shared, backend="pyhipdnn")], torch.tensor(values(2, 4, 8, 8)).double())
+    finally:
+        torch.distributed.destroy_process_group()
