@@ -11,8 +11,12 @@ import torch as _torch
 from pyhipdnn._arrays.torch_arrays import refuse_tangent as _refuse_tangent
 from pyhipdnn._core.activations import ACTIVATIONS as _ACTIVATIONS
 from pyhipdnn._core.activations import Activation as _Activation
+from pyhipdnn._core.tensor import Tensor as _Tensor
 from pyhipdnn._ops.activation import functions as _activations
 from pyhipdnn._ops.lrn import functions as _lrn
+from pyhipdnn._ops.lrn.problem import LRN as _LRN
+from pyhipdnn._torch_backend import definitions as _definitions
+from pyhipdnn._torch_backend.autograd import differentiated as _differentiated
 
 __all__ = [
     "LocalResponseNorm",
@@ -37,6 +41,15 @@ __all__ = [
 ]
 
 _Function: _typing.TypeAlias = _Callable[..., _torch.Tensor]
+
+
+@_torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _check(name: str, rank: int, options: dict[str, _typing.Any]) -> None:
+    """As our kernels' way would."""
+    if name == "local_response_norm":
+        _LRN(x=_Tensor.dense("float64", (1,) * rank), **options)
+    else:
+        _Activation(name, **options)
 
 
 def _register(name: str, options: dict[str, type], forward: _Function, backward: _Function) -> _Function:
@@ -65,14 +78,21 @@ def _register(name: str, options: dict[str, type], forward: _Function, backward:
         ctx.options = inputs[1:]
 
     def gradients(ctx: _typing.Any, dy: _torch.Tensor) -> tuple[_torch.Tensor | None, ...]:
-        return gradient(dy, *ctx.saved_tensors, *ctx.options), *(None for _ in options)
+        if _torch.is_grad_enabled():  # someone wants a second derivative
+            (dx,) = _differentiated(lambda x: definition(x, *ctx.options), [True], dy, *ctx.saved_tensors)
+        else:
+            dx = gradient(dy, *ctx.saved_tensors, *ctx.options)
+        return dx, *(None for _ in options)
 
-    gradient = define(f"{name}_backward", ("dy", "x"), backward)
+    definition, gradient = _definitions.DEFINITIONS[name], define(f"{name}_backward", ("dy", "x"), backward)
     define(name, ("x",), forward).register_autograd(gradients, setup_context=save)
     operator: _Function = getattr(_torch.ops.pyhipdnn, name).default
 
     def call(x: _torch.Tensor, *values: object) -> _torch.Tensor:
-        _refuse_tangent("x", x)  # torch.func.jvp would take a custom operator's derivative to be 0
+        if _definitions.needs_definition():
+            _check(name, x.dim(), dict(zip(options, values, strict=True)))
+            return definition(x, *values)
+        _refuse_tangent("x", x)  # forward mode would take a custom operator's derivative to be 0
         return operator(x, *values)
 
     return call
@@ -103,6 +123,10 @@ def local_response_norm(
     """
     if convention is None:
         convention = "torch" if mode == "across" else "miopen"
+    is_onnxs = mode == "across" and convention in ("torch", "miopen") and channel_axis == 1 and size % 2 == 1
+    if is_onnxs and _torch.onnx.is_in_onnx_export():
+        node: _torch.Tensor = _definitions.lrn_node(input, size, alpha, beta, k)
+        return node
     if input.dim() > 5 and mode == "across" and channel_axis == 1:
         return _normalise(input.flatten(2), size, alpha, beta, k, mode, convention, 1).reshape(input.shape)
     return _normalise(input, size, alpha, beta, k, mode, convention, channel_axis)

@@ -48,7 +48,8 @@ LAYERS = [
     "onnx",
     "_sources",
     "_tune _verification",
-    "_torch_backend compat testing torch",
+    "_torch_backend",
+    "compat testing torch",
     "_cli",
     "__main__",
 ]

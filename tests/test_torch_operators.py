@@ -4,8 +4,10 @@ import copy
 import math
 import pickle
 
+import onnx
 import pytest
 from interop_tools import torch_device, values
+from onnx_models import by_onnxruntime
 
 from pyhipdnn import Activation
 from pyhipdnn._core.activations import ACTIVATIONS
@@ -102,13 +104,44 @@ def test_compiles_as_one_graph(device):
         assert_same_with_gradient(compiled, peer, tensor(device, batch, 8, 3, 4))
 
 
-def test_derivatives_that_are_missing_raise(device):
-    x = tensor(device, 16)
-    (gradient,) = torch.autograd.grad(ours.relu(x).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        gradient.sum().backward()
-    with pytest.raises(TypeError, match="no forward-mode derivatives"):
-        torch.func.jvp(ours.relu, (x.detach(),), (x.detach(),))
+def assert_transforms_agree(function, x):
+    """Under a transform PyTorch's operators run, and otherwise our kernels."""
+    expected = torch.stack([torch.autograd.grad(function(one).sin().sum(), one)[0] for one in x])
+    torch.testing.assert_close(torch.vmap(torch.func.grad(lambda one: function(one).sin().sum()))(x), expected)
+    assert torch.autograd.gradgradcheck(function, x[0], fast_mode=True)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activations_per_sample_gradients_and_second_derivative(device, name):
+    assert_transforms_agree(
+        lambda x: getattr(ours, name)(x, **PEERS[name][0]), tensor(device, 2, 16, dtype=torch.float64)
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "within"}, {"convention": "miopen", "channel_axis": 2}])
+def test_those_of_lrn(device, options):
+    x = tensor(device, 2, 1, 4, 3, 3, dtype=torch.float64)
+    assert_transforms_agree(lambda x: ours.local_response_norm(x, 2, 2.0, **options), x)
+
+
+def test_forward_mode_works_through_torch_func_and_is_never_zero(device):
+    x = tensor(device, 16).detach()
+    torch.testing.assert_close(torch.func.jvp(ours.relu, (x,), (x,))[1], x.relu())
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(TypeError, match="no forward-mode derivatives"):
+        ours.relu(torch.autograd.forward_ad.make_dual(x, x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_export_keeps_an_odd_window_as_one_node(tmp_path, dynamo):
+    class Layers(torch.nn.Module):
+        def forward(self, x):
+            return ours.local_response_norm(ours.gelu(ours.local_response_norm(x, 5, 2.0)), 4, 2.0)
+
+    x = torch.tensor(values(2, 8, 3, 4))
+    torch.onnx.export(Layers().eval(), (x,), path := tmp_path / "net.onnx", dynamo=dynamo, verbose=False)
+    assert [node.op_type for node in onnx.load(path).graph.node].count("LRN") == 1
+    torch.testing.assert_close(torch.tensor(by_onnxruntime(path, x.numpy())[0]), Layers()(x))
 
 
 def test_bad_arguments_are_named():
@@ -119,6 +152,8 @@ def test_bad_arguments_are_named():
         ours.activate(x, "swish")
     with pytest.raises(ValueError, match="size must be between 1"):
         ours.LocalResponseNorm(0)(x)
+    with pytest.raises(ValueError, match="mode must be one of"):
+        torch.vmap(lambda x: ours.local_response_norm(x, 3, mode="around"))(x)
 
 
 def test_module_can_be_traced_symbolically():
