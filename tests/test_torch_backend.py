@@ -149,11 +149,25 @@ def keeps_an_in_place_sum(x, norm):
         lambda x, norm: (norm(x) + x[:, :, :1]).relu(),
         lambda x, norm: F.hardswish(norm(x) + x),
         lambda x, norm: torch.vmap(torch.func.grad(lambda one: F.silu(one).softmax(0).square().sum()))(x),
+        lambda x, norm: F.interpolate(x[:, :, 0, :2].float(), 82),
         keeps_an_in_place_sum,
     ],
 )
 def test_what_we_lack_goes_to_pytorch(device, function):
     assert_same(pair(Function(function, nn.BatchNorm2d(4)), device), images(device))
+
+
+def test_out_a_narrower_sum_and_nested_tensors_are_left_alone():
+    def function(x, out, nested):
+        torch.softmax(x, 1, out=out)
+        narrow = F.avg_pool2d(out.bfloat16(), 1)
+        narrow += F.batch_norm(x + 1000, None, None, training=True)
+        return out, narrow, F.relu(nested).values()
+
+    x = torch.tensor(values(2, 4, 8, 8))
+    nested = torch.nested.nested_tensor([x[0, 0, :2], x[0, 0]], layout=torch.jagged)
+    ours, theirs = (f(x, torch.zeros_like(x), nested) for f in (torch.compile(function, backend="pyhipdnn"), function))
+    torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0.001)
 
 
 def test_wrong_arguments_fail_as_they_would():

@@ -23,7 +23,7 @@ def scratch(library: ArrayLibrary, nbytes: int, device: Device, stream: Stream) 
     """Memory for one call on `stream`, and its address. The caller drops it as soon as the work is queued."""
     if not is_capturing(stream):
         return library.scratch(nbytes, device)
-    with _allocations_allowed():
+    with relaxed():
         if _is_own_capture(library, device, capture := _capture_number(stream)):
             return library.scratch(nbytes, device)
         memory = _workspaces.get((capture, stream.ptr), ())
@@ -35,7 +35,7 @@ def scratch(library: ArrayLibrary, nbytes: int, device: Device, stream: Stream) 
 
 def captured_result(library: ArrayLibrary, allocate: Any, device: Device, stream: Stream) -> tuple[Any, int]:
     """A new result. Its caller may drop it, as in `relu(conv(x, w))`."""
-    with _allocations_allowed():
+    with relaxed():
         array, address = allocate()
         if not _is_own_capture(library, device, _capture_number(stream)):
             _kept.append(array)
@@ -53,8 +53,8 @@ def _is_own_capture(library: ArrayLibrary, device: Device, capture: int) -> bool
 
 
 @contextlib.contextmanager
-def _allocations_allowed() -> Iterator[None]:
-    """In the strict mode that PyTorch captures in, a pool that had to grow would end the capture."""
+def relaxed() -> Iterator[None]:
+    """In the strict mode that PyTorch captures in, a pool that had to grow, or a wait, would end the capture."""
     mode = ctypes.c_int(_RELAXED)
     _call("ThreadExchangeStreamCaptureMode", ctypes.byref(mode))
     try:

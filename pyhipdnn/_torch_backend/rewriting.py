@@ -45,7 +45,8 @@ def rewrite(module: GraphModule, taken: Counter[str], left: Counter[str]) -> Non
         if node in erased or not isinstance(_example(node), Tensor):
             continue
         activated = activation_of(node)
-        if not node.args or not (node.target in _MAKERS or (activated and activated.may_run_alone)):
+        is_usual = node.args and node.kwargs.get("out") is None and _is_strided(_example(node))
+        if not is_usual or not (node.target in _MAKERS or (activated and activated.may_run_alone)):
             left[_name_of(node)] += 1
             continue
         run, residual, fused = _run_from(node, made)
@@ -75,6 +76,10 @@ def _example(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, Node) else None
 
 
+def _is_strided(example: Any) -> bool:
+    return isinstance(example, Tensor) and example.layout == torch.strided and not example.is_nested
+
+
 def _name_of(node: Node) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
@@ -100,7 +105,8 @@ def _is_plain_sum(add: Node, norm: Node, made: set[Node]) -> bool:
         return False
     first: Any = add.args[0]
     changes_nothing_seen = add.target is not operator.iadd or first is norm or (first in made and len(first.users) == 1)
-    return changes_nothing_seen and all(isinstance(_example(term), Tensor) for term in add.args)
+    are_arrays = all(_is_strided(_example(term)) for term in add.args)
+    return changes_nothing_seen and are_arrays and _example(add).dtype == _example(norm).dtype
 
 
 def _replacement(

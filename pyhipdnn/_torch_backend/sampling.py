@@ -1,8 +1,10 @@
 """PyTorch's pooling and resizing as our layers. Each function takes the arguments of the one that it replaces."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -79,6 +81,14 @@ def adaptive_avg_pool(count: int, original: Call, input: Tensor, output_size: An
     return _linear(input, lambda x: forward(x, output_size), backward, lambda x: original(x, output_size))
 
 
+@functools.lru_cache(256)
+def _is_exact_in_float32(n: int, length: int) -> bool:
+    index = np.arange(length)
+    return not length or np.array_equal(
+        np.floor(index.astype(np.float32) * (np.float32(n) / np.float32(length))), index * n // length
+    )
+
+
 def interpolate(
     original: Call, input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: Any = None, recompute_scale_factor: Any = None, antialias: bool = False,
@@ -89,6 +99,8 @@ def interpolate(
     # PyTorch then works with a rounded scale, and may take other elements.
     if any(length % (n if mode == "nearest" else 1) for length, n in zip(lengths, extents, strict=True)):
         raise ValueError("the scale is not a whole number")
+    if mode == "nearest" and not all(map(_is_exact_in_float32, extents, map(int, lengths))):
+        raise ValueError("PyTorch's float32 scale takes other elements")
     if antialias or not (mode == "nearest" or mode.endswith("linear")):
         raise ValueError(f"it has mode={mode!r} and antialias={antialias}")
     linear = {"mode": "linear", "coordinates": "align_corners" if align_corners else "half_pixel"}

@@ -76,6 +76,8 @@ class StepBuilder(Emitter):
         whole = (view for view in operands if view.shape == shape and not view.buffer.content)
         order = next((view.tensor.order for view in whole), None)
         numbers = {view: self.number(view) for view in operands}
+        if formula[0].startswith("cmp_"):  # a constant must be rounded as the array has been
+            numbers = {view: None if view.tensor.itemsize == 2 else number for view, number in numbers.items()}
         if None not in numbers.values():  # a kernel needs one array
             numbers[operands[0]] = None
 

@@ -79,6 +79,8 @@ def _refusal(node: ModelNode, known: set[str], dtypes: dict[str, str]) -> str | 
     for name, allowed in translator.only.items():
         if node.attributes.get(name, allowed[0]) not in allowed:
             return f"{node.operator} with {name}={node.attributes[name]}"
+    if node.operator == "BatchNormalization" and any(node.proto.output[1:]):  # before opset 14, that is its mark
+        return f"{node.operator} in training mode"
     if any(node.outputs[translator.results :]):
         return f"{node.operator} with more than {translator.results} result"
     if not known.issuperset(_must_be_known(node)):

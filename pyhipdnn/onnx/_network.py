@@ -50,7 +50,7 @@ class Network:
         """The one workspace of all plans. Calls take turns at it, whichever thread and stream they come from."""
         self._turns = device.turns()
         # Work that is still queued must not lose its memory.
-        weakref.finalize(self, _release, self._turns, self._plans, self._memory).atexit = False
+        weakref.finalize(self, _release, device, self._turns, self._plans, self._memory).atexit = False
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self.inputs, self.outputs))
@@ -139,8 +139,10 @@ class Network:
         return self._device.address(self._memory[0])
 
 
-def _release(turns: Turns, *held: object) -> None:
-    turns.wait()
+def _release(device: Device, turns: Turns, *held: object) -> None:
+    if device.kind == "gpu":
+        with captures.relaxed():  # the collector may run in the middle of someone's capture
+            turns.wait()
 
 
 def load(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pyhipdnn._accuracy.data import limits_of
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import numpy_dtype
@@ -39,8 +40,12 @@ class Weights:
     def get(self, buffer: Buffer) -> Uploaded:
         assert buffer.content
         if not (found := self._uploaded.get(key := (buffer.content, tensor := buffer.tensor))):
+            values = np.asarray(buffer.content()).transpose(tensor.order)
             with np.errstate(over="ignore"):
-                stored = np.asarray(buffer.content()).transpose(tensor.order).astype(numpy_dtype(tensor.dtype), "C")
+                stored = values.astype(numpy_dtype(tensor.dtype), "C")
+            if tensor.itemsize == 2 and (overflows := np.isinf(stored) & np.isfinite(values)).any():
+                # A mask of -1e9 must stay finite, or 0 times it would be NaN.
+                stored[overflows] = np.sign(values[overflows]) * float(limits_of(tensor.dtype).max)
             found = self._uploaded[key] = Uploaded(self._device.upload(stored.reshape(-1).view(np.uint8)))
         return found
 

@@ -179,3 +179,12 @@ def test_verify_notices_a_wrong_pass_that_no_problem_shows(device, files, monkey
     monkeypatch.setattr(_passes, "fuse_chains", wrong)
     outcome = cli(*words)
     assert (outcome.exit_code, outcome.stdout.splitlines()[-1]) == (1, "FAILED: a network from end to end")
+
+
+def test_constants_in_16_bits_stay_finite_and_compare_as_the_data_does():
+    nodes = "masked = Mul(x, mask)  same = Equal(x, missing)"
+    weights = {"mask": np.float32([-1e9, 0]), "missing": np.float32(-9999)}
+    network = load(
+        model("(float[2] x) => (float[2] masked, bool[2] same)", nodes, **weights), device="cpu", dtype="float16"
+    )
+    assert [each.tolist() for each in network(np.float32([0, -9999]))] == [[0, 0], [False, True]]

@@ -160,3 +160,11 @@ def test_a_node_that_does_not_suit_its_input_is_named(nodes, cause):
     network = load(model("(float[N] x) => (float[A] y)", nodes, lengths=np.int64([7])), device="cpu")
     with pytest.raises(ValueError, match=cause):
         network(values(4))
+
+
+def test_batch_norm_of_one_axis_and_in_an_old_training_mode():
+    signature, weights = "(float[2] x) => (float[2] y)", {"one": np.float32([1]), "four": np.float32([4])}
+    node = "BatchNormalization<epsilon=0.0>(x, one, one, four, four)"
+    assert load(model(signature, f"y = {node}", **weights), device="cpu")(np.float32([4, 8])).tolist() == [1, 3]
+    with pytest.raises(NotSupportedError, match="training mode"):
+        load(model(signature, f"y, a, b, c, d = {node}", 12, **weights), device="cpu")

@@ -24,7 +24,8 @@ _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Min": "min", "Max": "max", "Mean": 
 @translates("BatchNormalization", training_mode=(0,), spatial=(1,))
 def batch_norm(b: StepBuilder, x: View, *parameters: View) -> View:
     views = dict(zip(("weight", "bias", "mean", "var"), map(b.precise, parameters), strict=True))
-    return b.step(BatchNorm, {"x": x, **views}, eps=b["epsilon"])
+    with_channels = x if x.tensor.rank > 1 else b.reshaped(x, (*x.shape, 1))
+    return b.step(BatchNorm, {"x": with_channels, **views}, eps=b["epsilon"]).shaped(x.shape)
 
 
 @translates("InstanceNormalization")
