@@ -53,7 +53,8 @@ def sample_elements(
         for name, operand in inputs.items()
     }
     changes = {"channel_axis": 1} if "channel_axis" in problem.OPTIONS else {}
-    return Sample(problem.replace(**described(problem, arrays), **changes, out=None), arrays, index, 0)
+    tensors = described(problem, arrays | {"out": arrays[problem.INPUTS[0]]})  # out may have a dtype of its own
+    return Sample(problem.replace(**tensors, **changes), arrays, index, 0)
 
 
 def described(problem: Problem, arrays: Arrays) -> dict[str, Any]:

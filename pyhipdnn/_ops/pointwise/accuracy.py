@@ -9,7 +9,7 @@ from pyhipdnn._accuracy.base import Accuracy, Allowance, Arrays, Expected, Float
 from pyhipdnn._accuracy.bounds import RELATIVE, ulp
 from pyhipdnn._accuracy.data import NOT_FINITE, signed, wide_range
 from pyhipdnn._accuracy.guarded_arrays import GuardedArray
-from pyhipdnn._accuracy.samples import described, sample_elements
+from pyhipdnn._accuracy.samples import sample_elements
 from pyhipdnn._ops.pointwise.problem import Pointwise
 from pyhipdnn.reference.steps import OPERATIONS
 
@@ -50,8 +50,7 @@ class PointwiseAccuracy(Accuracy[Pointwise]):
         return Splitting(range(self.problem.a.rank))
 
     def sample(self, inputs: Mapping[str, GuardedArray], budget: int, rng: np.random.Generator) -> Sample:
-        found = sample_elements(self.problem, inputs, budget, rng)
-        return found._replace(problem=found.problem.replace(**described(self.problem, {"out": found.arrays["a"]})))
+        return sample_elements(self.problem, inputs, budget, rng)
 
     def ordinary(self, name: str, count: int, rng: np.random.Generator) -> Floats:
         values = 2 * signed(count, rng)
