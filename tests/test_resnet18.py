@@ -41,6 +41,7 @@ def test_command_sees_a_cat(device, folder, capsys):
     assert int(lines[0].split()[2]) in CATS
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore")
 def test_its_onnx_file_gives_the_same_classes(device, folder, capsys, tmp_path):
     options = ["--device", device.kind, "--weights", str(folder)]

@@ -17,6 +17,7 @@ MACHINES = {"gfx90a": 0x3F, "gfx950": 0x4F, "gfx1030": 0x36, "gfx1151": 0x4A, "g
 
 
 # A kernel takes a second to compile, so the architectures share the dtypes. The largest variants are in float16.
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arch", "dtype", "variants"),
     [

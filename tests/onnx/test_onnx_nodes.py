@@ -1,4 +1,4 @@
-"""ONNX's own node tests: each passes or is refused as unsupported. CI names this file, since it takes two minutes."""
+"""ONNX's own node tests: each passes or is refused as unsupported."""
 
 import warnings
 
@@ -13,8 +13,12 @@ from pyhipdnn import NotSupportedError
 from pyhipdnn.onnx import Backend
 
 PARTS = 8
-with warnings.catch_warnings(action="ignore"):
-    CASES = sorted(collect_testcases(None), key=lambda case: case.name)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings(action="ignore"):
+        return sorted(collect_testcases(None), key=lambda case: case.name)
 
 
 def arrays(items):
@@ -39,9 +43,10 @@ def passes(case, device):
     return True
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("part", range(PARTS))
-def test_none_is_wrong_and_most_of_a_vision_models_pass(device, part):
-    passed = [case.name for case in CASES[part::PARTS] if passes(case, device)]
+def test_none_is_wrong_and_most_of_a_vision_models_pass(device, cases, part):
+    passed = [case.name for case in cases[part::PARTS] if passes(case, device)]
     own = [name for name in passed if "_expanded" not in name]
     print(f"passed {len(own)}, and {len(passed) - len(own)} expanded ones")
     assert len(own) >= 400 / PARTS
