@@ -68,6 +68,6 @@ class _TracedLRN(torch.autograd.Function):
 def lrn_node(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Any:
     """ONNX's own LRN, during an export."""
     if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        return _TracedLRN.apply(x, size, alpha, beta, k)  # type: ignore[no-untyped-call]
+        return _TracedLRN.apply(x, size, alpha, beta, k)  # type: ignore[no-untyped-call, unused-ignore]
     attributes: dict[str, Any] = {"size": size, "alpha": float(alpha), "beta": float(beta), "bias": float(k)}
     return torch.onnx.ops.symbolic("LRN", (x,), attributes, dtype=x.dtype, shape=x.shape)

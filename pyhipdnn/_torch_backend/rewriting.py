@@ -134,7 +134,7 @@ def _replacement(
             if torch._C._are_functorch_transforms_active():
                 raise TypeError("it is under one of torch.func's transforms")
             found = layer(residual, *arguments, **keywords)
-            return LayerFunction.apply(found, order, *found.inputs)  # type: ignore[no-untyped-call]
+            return LayerFunction.apply(found, order, *found.inputs)  # type: ignore[no-untyped-call, unused-ignore]
         except REFUSALS as error:
             _tell(name, str(error))
         y = original(*arguments, **keywords)
