@@ -10,6 +10,7 @@ import typer
 
 from pyhipdnn._cli import common, reports
 from pyhipdnn._cli.problems import DtypeOption
+from pyhipdnn._core.tensor import storable
 from pyhipdnn._sources.models import require_onnx
 
 
@@ -24,6 +25,7 @@ def command(
     """Run an ONNX model on arrays that numpy.save has written."""
     with common.exit_statuses():
         require_onnx()
+        from pyhipdnn._accuracy.bounds import listed
         from pyhipdnn.onnx import load
 
         reports.check_destinations({"--output": output}, map(str, [model, *(inputs or ())]))
@@ -33,9 +35,7 @@ def command(
             returned = network(*(given := list(map(found.upload, arrays))))
         except (TypeError, ValueError) as error:
             raise ValueError(f"{model}: {error}") from None
-        each = map(found.download, returned if isinstance(returned, tuple) else [returned])
-        # NumPy's files have no bfloat16. float32 holds each of its values.
-        widened = (array.astype(np.float32) if array.dtype.name == "bfloat16" else array for array in each)
+        widened = (storable(found.download(array)) for array in listed(returned))
         results = dict(zip((port.name for port in network.outputs), widened, strict=True))
         if output:
             reports.write(output, _archive(results))

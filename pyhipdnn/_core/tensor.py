@@ -38,6 +38,11 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def storable(array: Any) -> Any:
+    """For NumPy's files, which have no bfloat16. float32 holds each of its values."""
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
 @functools.cache
 def channels_last(rank: int) -> tuple[int, ...]:
     return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))

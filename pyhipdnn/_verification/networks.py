@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyhipdnn._accuracy.bounds import listed
 from pyhipdnn._core.tensor import numpy_dtype
 from pyhipdnn._devices import Device
 from pyhipdnn._sources.models import ModelSource
@@ -45,8 +46,7 @@ def check_network(source: ModelSource, device: Device, settings: Settings) -> It
     dtypes = [source.narrow, *(port.dtype for port in (*model.inputs, *model.outputs))]
     dtypes += [value.array.dtype.name for value in model.constants.values()]
     tolerance = settings.bound_factor * max(TOLERANCES.get(str(dtype), 0.0) for dtype in dtypes)
-    each = results if isinstance(results, tuple) else [results]
-    for port, result, expected in zip(model.outputs, each, reference_outputs(model, inputs), strict=True):
+    for port, result, expected in zip(model.outputs, listed(results), reference_outputs(model, inputs), strict=True):
         got, is_finite = device.download(result).astype(np.float64), np.isfinite(expected)
         agrees = np.isfinite(got[is_finite]).all() and np.array_equal(got[~is_finite], expected[~is_finite], True)
         size = np.linalg.norm(expected[is_finite]) or 1.0

@@ -4,13 +4,13 @@ import dataclasses
 import hashlib
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pyhipdnn._accuracy.base import Allowance
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._accuracy.result import Result
+from pyhipdnn._core.tensor import storable
 
 
 def saved(result: Result, case: Case, allowance: Allowance, folder: Path | None) -> Result:
@@ -23,8 +23,7 @@ def saved(result: Result, case: Case, allowance: Allowance, folder: Path | None)
     )
     with case.device.selected():
         found = case.evidence(allowance)
-    # NumPy's files have no bfloat16. float32 holds each of its values.
-    arrays: dict[str, Any] = {n: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for n, a in found.items()}
+    arrays = {name: storable(array) for name, array in found.items()}
     try:
         np.savez(path, problem=str(result.problem), **arrays)
     except OSError as error:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from pyhipdnn._accuracy.bounds import listed
 from pyhipdnn._core.errors import Unavailable
 from pyhipdnn._devices import find_device, required_device
 from pyhipdnn.onnx._network import load
@@ -27,10 +28,10 @@ class PreparedModel(base.BackendRep):
 
     def run(self, inputs: Any, **unused: Any) -> tuple[Any, ...]:
         if not isinstance(inputs, Mapping):
-            listed = [inputs] if isinstance(inputs, np.ndarray) else inputs
-            inputs = dict(zip((port.name for port in self._network.inputs), listed, strict=True))
+            in_order = [inputs] if isinstance(inputs, np.ndarray) else inputs
+            inputs = dict(zip((port.name for port in self._network.inputs), in_order, strict=True))
         results = self._network({name: self._device.upload(np.array(x, order="C")) for name, x in inputs.items()})
-        arrays = map(self._device.download, results if isinstance(results, tuple) else [results])
+        arrays = map(self._device.download, listed(results))
         return base.namedtupledict("Outputs", [port.name for port in self._network.outputs])(*arrays)
 
 
