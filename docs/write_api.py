@@ -10,7 +10,7 @@ HEAD = """# API reference
 
 `docs/write_api.py` writes this page from the docstrings. [Functions](functions.md) has the formulas, and what every
 function promises. `pyhipdnn.reference` has the same array functions without `out` and `engine`, and
-[`pyhipdnn.torch`](interop.md#training-with-pytorch) some of them with autograd.
+[`pyhipdnn.torch`](interop.md#training-with-pytorch) the forward ones with autograd.
 """
 
 

@@ -33,7 +33,7 @@ PUBLIC = {
     "pyhipdnn.graph": "Graph",
     "pyhipdnn.onnx": "Backend Network load",
     "pyhipdnn.testing": "assert_verified",
-    "pyhipdnn.torch": f"{ACTIVATIONS} LocalResponseNorm activate local_response_norm",
+    "pyhipdnn.torch": " ".join(["LocalResponseNorm", *(name for name in FUNCTIONS.split() if "backward" not in name)]),
     "pyhipdnn.compat.cudnn": "convolution_backward_data convolution_backward_filter convolution_forward",
 }
 LAYERS = [
@@ -49,6 +49,7 @@ LAYERS = [
     "_sources",
     "_tune _verification",
     "_torch_backend",
+    "_torch_operators",
     "compat testing torch",
     "_cli",
     "__main__",
@@ -118,7 +119,7 @@ def test_no_module_imports_itself_through_others():
 
 @pytest.mark.parametrize(
     "part",
-    [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "onnx", "compat", "torch", "_torch_backend")],
+    [name for name in LEVELS if name not in ("_ops", "_suites", "graph", "onnx", "compat") and "torch" not in name],
 )
 def test_shared_code_knows_no_operator(part):
     known = [name for name in imported_by(part) if name.startswith("pyhipdnn._ops")]

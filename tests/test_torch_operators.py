@@ -124,11 +124,11 @@ def test_those_of_lrn(device, options):
     assert_transforms_agree(lambda x: ours.local_response_norm(x, 2, 2.0, **options), x)
 
 
-def test_forward_mode_works_through_torch_func_and_is_never_zero(device):
+def test_forward_mode(device):
     x = tensor(device, 16).detach()
     torch.testing.assert_close(torch.func.jvp(ours.relu, (x,), (x,))[1], x.relu())
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(TypeError, match="no forward-mode derivatives"):
-        ours.relu(torch.autograd.forward_ad.make_dual(x, x))
+    with (forward_ad := torch.autograd.forward_ad).dual_level():
+        torch.testing.assert_close(forward_ad.unpack_dual(ours.relu(forward_ad.make_dual(x, x))).tangent, x.relu())
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -34,7 +34,7 @@ class TorchArrays(ArrayLibrary):
             raise TypeError(
                 f"{name} requires a gradient, which this function would lose. For inference, call it under "
                 "torch.no_grad() or torch.inference_mode(). To train, keep PyTorch's own layer and use "
-                'torch.compile(model, backend="pyhipdnn"), or for LRN and the activations pyhipdnn.torch'
+                'torch.compile(model, backend="pyhipdnn"), or call pyhipdnn.torch\'s function'
             )
         if _is_tracing():
             raise TypeError(f"{name} is being traced, and the trace would miss this call; use pyhipdnn.torch")

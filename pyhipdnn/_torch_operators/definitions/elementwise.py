@@ -1,4 +1,4 @@
-"""LRN and the activations in PyTorch's own operators, for transforms, export and second derivatives."""
+"""LRN and the activations."""
 
 import math
 from collections.abc import Callable
@@ -47,10 +47,6 @@ DEFINITIONS: dict[str, Callable[..., Tensor]] = {
     "local_response_norm": local_response_norm,
 }
 """Each takes x, and then the operator's options in their order."""
-
-
-def needs_definition() -> bool:
-    return torch._C._are_functorch_transforms_active() or torch.onnx.is_in_onnx_export()
 
 
 class _TracedLRN(torch.autograd.Function):

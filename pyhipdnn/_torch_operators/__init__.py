@@ -1,0 +1,1 @@
+"""Our functions as PyTorch's custom operators, for `pyhipdnn.torch`."""
