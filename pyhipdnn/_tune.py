@@ -23,7 +23,7 @@ def tune(
     `table` defaults to the user's table, which every later call consults. Any other takes effect through
     PYHIPDNN_TABLE. Each problem is saved as soon as it is finished, so an interrupted run can be resumed.
     """
-    distinct = read(problems).problems
+    distinct = read(problems, device).problems
     found = required_device(device)
     with _tuning.one_at_a_time:
         tuner = Tuner(found, table, budget, force=force)

@@ -30,7 +30,7 @@ def command(
 
     with exit_statuses(), contextlib.ExitStack() as stack:
         pools = {pool.arch: pool for pool in (CompilerPool(name, compiler) for name in ",".join(arch).split(","))}
-        loaded, work, failures = load_problems(problems, shape, dtype), {}, []
+        loaded, work, failures = load_problems(problems, shape, dtype, "gpu"), {}, []
         for name, pool in pools.items():
             stack.callback(pool.close)
             kernels = {kernel: None for problem in loaded for kernel in selectable_kernels(problem, AbsentGPU(name))}

@@ -21,7 +21,7 @@ def command(
     """Show each candidate's cost and each other engine's reason. Nothing is run."""
     with common.exit_statuses():
         reports.check_destinations({"--json": json}, problems)
-        distinct, found = load_problems(problems, shape, dtype), common.device_named(device)
+        distinct, found = load_problems(problems, shape, dtype, device), common.device_named(device)
         explanations = [explain_problem(problem, found) for problem in distinct]
         reports.publish("\n\n".join(map(str, explanations)), json, functools.partial(_to_json, explanations))
     if not any(explanation.engine for explanation in explanations):

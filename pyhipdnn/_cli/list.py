@@ -26,7 +26,7 @@ def command(
     dtype: DtypeOption = None,
 ) -> None:
     """Print the distinct problems, one line each. The good ones are printed even if other lines are malformed."""
-    reading = read(problems, shape, dtype)
+    reading = read(problems, shape, dtype, None)
     lines = list(_commands(reading.problems) if form is Format.driver else map(str, reading.problems))
     for line in lines:
         show(line)

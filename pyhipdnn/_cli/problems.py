@@ -42,27 +42,29 @@ class CommandOnProblems(TyperCommand):
             raise
 
 
-def read(arguments: list[str], shapes: list[str] | None = None, dtype: str | None = None) -> Reading:
+def read(arguments: list[str], shapes: list[str] | None, dtype: str | None, device: str | None) -> Reading:
     lengths = {}
     for text in shapes or ():
         if not (found := _SHAPE.fullmatch(text)):
             fail(f"--shape takes an input's name and lengths, such as input=1x3x224x224, not {text!r}", BAD_INPUT)
         lengths[found[1].strip()] = tuple(map(int, re.findall("[0-9]+", found[2])))
     with exit_statuses():
-        reading = Reading(arguments, ModelOptions(lengths, checks.narrow_dtype("--dtype", dtype)))
+        reading = Reading(arguments, ModelOptions(lengths, checks.narrow_dtype("--dtype", dtype), device))
     if dtype and reading.problems and not (reading.models or reading.errors):
         fail("--dtype is for ONNX models, but none is given", BAD_INPUT)
     return reading
 
 
-def load_problems(arguments: list[str], shapes: list[str] | None = None, dtype: str | None = None) -> list[Problem]:
+def load_problems(
+    arguments: list[str], shapes: list[str] | None, dtype: str | None, device: str | None
+) -> list[Problem]:
     """The distinct problems."""
-    return list(load(arguments, shapes, dtype).problems)
+    return list(load(arguments, shapes, dtype, device).problems)
 
 
-def load(arguments: list[str], shapes: list[str] | None = None, dtype: str | None = None) -> Reading:
+def load(arguments: list[str], shapes: list[str] | None, dtype: str | None, device: str | None) -> Reading:
     """Bad input ends the command here, before any work is done."""
-    reading = read(arguments, shapes, dtype)
+    reading = read(arguments, shapes, dtype, device)
     report(reading, advice="; `pyhipdnn list` prints the problems that could be read")
     return reading
 

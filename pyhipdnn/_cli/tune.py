@@ -43,7 +43,7 @@ def command(
     with common.exit_statuses():
         index, count = parse_shard(shard) if shard is not None else (0, 1)
         reports.check_destinations({"--json": json, "--report": page, "--csv": csv}, problems, table)
-        calls = load(problems, shape, dtype).problems
+        calls = load(problems, shape, dtype, device).problems
         own, found = part_of(list(calls), index, count), common.device_named(device)
         try:
             tuner = Tuner(found, table, budget, force=force, must_save=True)

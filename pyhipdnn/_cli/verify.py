@@ -65,7 +65,7 @@ def command(
             own = OwnFunction(_imported(function), arrays, spelling=function) if function is not None else None
             has_model = any(name.lower().endswith(".onnx") for name in problems or ())
             narrow = next((name for name in dtype or () if has_model and name.endswith("16")), None)
-            selection = Selection(load(problems, shape, narrow) if problems else None, operator, dtype or None)
+            selection = Selection(load(problems, shape, narrow, device) if problems else None, operator, dtype or None)
             settings = Settings.checked(
                 engine=engine,
                 full=full,

@@ -17,10 +17,15 @@ from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices import threads
 from pyhipdnn._devices.base import Device, Run, Stream, Traits
 from pyhipdnn._devices.compilers import named_compiler
+from pyhipdnn._devices.kernel_cache import compiler_lock
+from pyhipdnn._devices.relay import relay
 from pyhipdnn.kernels.lang.launch import CodeObject, Launch
 
-_SECONDS_WORTH_A_THREAD = 100e-6
+_SECONDS_WORTH_A_THREAD = 15e-6
+_LONGEST_RELAY_SECONDS = 0.05
+"""Longer work is handed out by Python, so that Ctrl-C can stop it."""
 _PARTS_PER_THREAD = 8
+_CACHE_LINE = 64
 _NO_STREAM = SimpleNamespace(ptr=0)
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
 
@@ -56,8 +61,8 @@ class CPU(Device):
         loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         loader.add_object_file(llvm.ObjectFileRef.from_data(code.binary))
         loader.finalize_object()
-        entry: Any = _Entry(loader.get_function_address(code.symbol))
-        entry.loader = loader  # it owns the machine code
+        entry: Any = _Entry(address := loader.get_function_address(code.symbol))
+        entry.address, entry.loader = address, loader  # that owns the machine code
         return entry
 
     def load(self, launch: Launch) -> Run:
@@ -67,13 +72,16 @@ class CPU(Device):
         pack = struct.Struct(f"{len(launch.pointers)}Q").pack
         units = self.traits.units
         parts = min(_PARTS_PER_THREAD * units, items, int(launch.seconds * units / _SECONDS_WORTH_A_THREAD))
+        with compiler_lock:
+            shared = relay() if min(parts, units) > 1 and launch.seconds < _LONGEST_RELAY_SECONDS else None
 
         def run_here(pointers: Sequence[int], workspace: int, stream: Stream) -> None:
             entry(0, items, pack(*pointers) + constants)
 
         def run_on_threads(pointers: Sequence[int], workspace: int, stream: Stream) -> None:
             arguments = pack(*pointers) + constants
-            threads.split(lambda first, stop: entry(first, stop, arguments), items, parts)
+            if not (shared and shared.run(entry.address, arguments, items, parts)):
+                threads.split(lambda first, stop: entry(first, stop, arguments), items, parts)
 
         return run_on_threads if min(parts, units) > 1 else run_here
 
@@ -91,7 +99,8 @@ class CPU(Device):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def allocate(self, nbytes: int) -> NDArray[np.uint8]:
-        return np.empty(nbytes, np.uint8)
+        room = np.empty(nbytes + _CACHE_LINE, np.uint8)  # a vector that spans two lines is two accesses
+        return room[-self.address(room) % _CACHE_LINE :][:nbytes]
 
     def view(self, buffer: Any, offset: int, tensor: Tensor) -> NDArray[Any]:
         return np.ndarray(tensor.shape, numpy_dtype(tensor.dtype), buffer, offset, tensor.strides)
@@ -100,7 +109,11 @@ class CPU(Device):
         return int(array.ctypes.data)
 
     def upload(self, array: NDArray[Any]) -> NDArray[Any]:
-        return np.array(array)
+        if not (array.flags.c_contiguous and array.size):
+            return np.array(array)
+        copy = self.allocate(array.nbytes).view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        return copy
 
     def download(self, array: Any) -> NDArray[Any]:
         return np.array(array)

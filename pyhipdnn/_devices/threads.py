@@ -1,11 +1,15 @@
 """The thread pool that all CPU work shares."""
 
 import contextlib
+import ctypes
 import functools
 import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+
+pool_is_wanted = ctypes.c_int64()
+"""Tells the helpers of `relay.py` to stop watching, and to give their threads back."""
 
 
 @functools.cache
@@ -17,12 +21,12 @@ def thread_count() -> int:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
+def pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="pyhipdnn")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=pool.cache_clear)  # a child has none of its parent's threads
 
 
 def split(work: Callable[[int, int], object], count: int, parts: int) -> None:
@@ -41,10 +45,11 @@ def split(work: Callable[[int, int], object], count: int, parts: int) -> None:
             work(*taken)
 
     helpers: list[Future[None]] = []
+    pool_is_wanted.value |= parts > 1
     try:
         with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, so all runs here
             for _ in range(min(parts, thread_count()) - 1):
-                helpers.append(_pool().submit(take_ranges))
+                helpers.append(pool().submit(take_ranges))
         take_ranges()
     finally:
         # Even after Ctrl-C, no thread may still be writing once the caller frees its arrays. A helper that has not

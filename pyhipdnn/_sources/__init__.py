@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 
 from pyhipdnn._core.problem import Problem
+from pyhipdnn._sources.models import ModelOptions
 from pyhipdnn._sources.reading import Reading, Source
 
 __all__ = ["Reading", "Source", "read", "read_problems"]
@@ -15,10 +16,10 @@ def read_problems(sources: Source | Iterable[Source]) -> list[Problem]:
     return list(read(sources).problems)
 
 
-def read(sources: Source | Iterable[Source]) -> Reading:
+def read(sources: Source | Iterable[Source], device: str | None = None) -> Reading:
     """Bad input is a ValueError, and whatever is left out gives a warning."""
     is_single = isinstance(sources, str | bytes | os.PathLike) or not isinstance(sources, Iterable)
-    reading = Reading([sources] if is_single else sources)  # type: ignore[list-item, arg-type]
+    reading = Reading([sources] if is_single else sources, ModelOptions(device=device))  # type: ignore[list-item, arg-type]
     if reading.errors:
         raise ValueError("\n".join(reading.errors.lines()))
     if reading.unsupported and not reading.problems:

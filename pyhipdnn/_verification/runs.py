@@ -56,7 +56,7 @@ def verify(
     own = None if function is None else OwnFunction(function, arrays)
     if arrays is not None and not own:
         raise ValueError(f"arrays={arrays!r} is for your own function, but none is given")
-    selection = Selection(None if problems is None else read(problems), operator, dtype)
+    selection = Selection(None if problems is None else read(problems, device), operator, dtype)
     settings = Settings.checked(
         engine=engine, full=full, seed=seed, data=data, bound_factor=bound_factor, save_failures=save_failures
     )

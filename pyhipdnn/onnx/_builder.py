@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +20,21 @@ from pyhipdnn.onnx._folding import Known
 MAX_PIECES = 1024
 
 
+class Storage(NamedTuple):
+    """How a network's values are held."""
+
+    narrow: str | None = None
+    """The dtype of float32 values, if it has 16 bits."""
+    is_last: bool = False
+    is_for_cpu: bool = False
+
+
 class StepBuilder(Emitter):
     """On the device every value is a float, and so truth is 1 or 0."""
 
-    def __init__(
-        self, label: Node, attributes: dict[str, Any], version: int, *, narrow: str | None, is_last: bool
-    ) -> None:
+    def __init__(self, label: Node, attributes: dict[str, Any], version: int, storage: Storage) -> None:
         super().__init__((label,), FusedTail(), wants_float64=False)
-        self.attributes, self.version, self.is_last, self._narrow = attributes, version, is_last, narrow
+        self.attributes, self.version, self.storage = attributes, version, storage
         self.wanted: tuple[bool, ...] = ()
         """For each of the node's outputs, whether anything reads it."""
 
@@ -35,10 +42,10 @@ class StepBuilder(Emitter):
         return self.attributes[attribute]
 
     def working_dtype(self, dtype: str) -> str:
-        return dtype if dtype in FLOAT_DTYPES and dtype != "float32" else self._narrow or "float32"
+        return dtype if dtype in FLOAT_DTYPES and dtype != "float32" else self.storage.narrow or "float32"
 
     def image_order(self, rank: int) -> tuple[int, ...]:
-        return channels_last(rank) if self.is_last else tuple(range(rank))
+        return channels_last(rank) if self.storage.is_last else tuple(range(rank))
 
     def constant(self, value: Known | NDArray[Any], dtype: str | None = None) -> View:
         known = value if isinstance(value, Known) else Known(np.asarray(value))

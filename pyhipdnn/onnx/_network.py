@@ -15,6 +15,7 @@ from pyhipdnn._devices import Device, required_device
 from pyhipdnn._devices.base import Turns
 from pyhipdnn._tuning import benchmarking as measuring
 from pyhipdnn.onnx import _inputs, _reports
+from pyhipdnn.onnx._builder import Storage
 from pyhipdnn.onnx._file import Source
 from pyhipdnn.onnx._folding import Known
 from pyhipdnn.onnx._model import OnnxModel
@@ -115,7 +116,8 @@ class Network:
         _inputs.check_shapes(
             self.inputs, [(v.array if isinstance(v, Known) else v).shape for v in bound.given.values()]
         )
-        return programs(self._model, bound.given, self._narrow, deterministic=self._deterministic)
+        storage = Storage(self._narrow, is_for_cpu=self._device.kind == "cpu")
+        return programs(self._model, bound.given, storage, deterministic=self._deterministic)
 
     @contextlib.contextmanager
     def _planned(self, bound: BoundInputs) -> Iterator[NetworkPlan]:

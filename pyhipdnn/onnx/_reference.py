@@ -11,13 +11,14 @@ from pyhipdnn._accuracy.base import Floats
 from pyhipdnn._accuracy.bounds import all_results
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn.graph._views import Buffer, View
+from pyhipdnn.onnx._builder import Storage
 from pyhipdnn.onnx._model import OnnxModel
 from pyhipdnn.onnx._translation import Program, translate
 
 
 def reference_outputs(model: OnnxModel, inputs: Mapping[str, Any]) -> list[Floats]:
     given = {port.name: Tensor.dense(port.dtype, inputs[port.name].shape) for port in model.inputs}
-    return interpreted(translate(model, given, None, is_last=False), inputs)
+    return interpreted(translate(model, given, Storage()), inputs)
 
 
 def interpreted(program: Program, inputs: Mapping[str, Any]) -> list[Floats]:

@@ -12,7 +12,7 @@ from pyhipdnn.graph._emitter import temporary
 from pyhipdnn.graph._node import Node
 from pyhipdnn.graph._passes import optimised
 from pyhipdnn.graph._views import Buffer, Step, View
-from pyhipdnn.onnx._builder import StepBuilder
+from pyhipdnn.onnx._builder import StepBuilder, Storage
 from pyhipdnn.onnx._file import ModelNode
 from pyhipdnn.onnx._folding import FOLDED, Folder, Known
 from pyhipdnn.onnx._model import OnnxModel
@@ -38,12 +38,12 @@ class Program(NamedTuple):
     outputs: list[Buffer]
 
 
-def programs(model: OnnxModel, given: Given, narrow: str | None, *, deterministic: bool = False) -> list[Program]:
-    """One for each layout that is worth comparing. `narrow` is the dtype in which float32 values are held."""
+def programs(model: OnnxModel, given: Given, storage: Storage, *, deterministic: bool = False) -> list[Program]:
+    """One for each layout that is worth comparing."""
     has_layouts = any(node.operator in ("Conv", "ConvTranspose") for node in model.nodes)
     found = []
     for is_last in (True, False)[not has_layouts :]:
-        program = translate(model, given, narrow, is_last=is_last)
+        program = translate(model, given, storage._replace(is_last=is_last))
         steps = [
             step.changed({}, deterministic=True) if deterministic and "deterministic" in step.problem.OPTIONS else step
             for step in optimised(program.steps)
@@ -52,14 +52,14 @@ def programs(model: OnnxModel, given: Given, narrow: str | None, *, deterministi
     return found
 
 
-def translate(model: OnnxModel, given: Given, narrow: str | None, *, is_last: bool) -> Program:
+def translate(model: OnnxModel, given: Given, storage: Storage) -> Program:
     """Node by node, with no pass."""
     values: dict[str, Value] = dict(model.constants)
     steps, inputs, outputs, folder = list[Step](), dict[str, Buffer](), list[Buffer](), Folder(model.opset)
     transposed = {node.inputs[0] for node in model.nodes if node.operator == "Transpose"}
 
     def builder(label: Node, attributes: dict[str, Any] = {}, version: int = 0) -> StepBuilder:  # noqa: B006
-        return StepBuilder(label, attributes, version, narrow=narrow, is_last=is_last)
+        return StepBuilder(label, attributes, version, storage)
 
     result_dtype = None
     for port in model.inputs:

@@ -1,11 +1,13 @@
 """The CPU's thread pool."""
 
+import ctypes
 import threading
 import time
 
 import pytest
 
 from pyhipdnn._devices import threads
+from pyhipdnn._devices.relay import relay
 
 
 @pytest.mark.parametrize(("count", "parts"), [(1, 1), (7, 7), (1000, 16), (1001, 3)])
@@ -43,3 +45,38 @@ def test_nothing_runs_on_after_an_error(failing):
     with pytest.raises(KeyError):
         threads.split(work, 8, 8)
     assert not running
+
+
+KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)
+
+
+def relayed(work, count, parts):
+    kernel = KERNEL(work)
+    return relay().run(ctypes.cast(kernel, ctypes.c_void_p).value, b"given", count, parts)
+
+
+def test_the_relay_runs_every_item_once_and_refuses_a_second_caller():
+    def work(first, stop, arguments):
+        done.extend((item, arguments) for item in range(first, stop))
+        refusals.append(relayed(work, 1, 1))
+
+    for count, parts in [(1, 1), (7, 7), (1000, 16), (101, 3)] * 50:
+        done, refusals = [], []
+        assert relayed(work, count, parts)
+        assert sorted(done) == [(item, b"given") for item in range(count)]
+        assert refusals == [False] * parts
+
+
+@pytest.mark.skipif(threads.thread_count() < 2, reason="needs two cores")
+def test_a_helper_joins_the_relay_and_then_goes_back_to_sleep():
+    idents = set()
+
+    def work(first, stop, arguments):
+        idents.add(threading.get_ident())
+        time.sleep(0.005)
+
+    deadline = time.monotonic() + 20
+    while len(idents) < 2 and time.monotonic() < deadline:
+        relayed(work, 8, 8)
+    assert len(idents) >= 2
+    assert threads.pool().submit(lambda: True).result(20)

@@ -12,6 +12,7 @@ from pyhipdnn._core.tensor import Tensor
 from pyhipdnn.graph import Graph, _passes
 from pyhipdnn.graph._emitter import temporary
 from pyhipdnn.graph._workspace import Workspace
+from pyhipdnn.onnx._builder import Storage
 from pyhipdnn.onnx._model import OnnxModel
 from pyhipdnn.onnx._reference import interpreted
 from pyhipdnn.onnx._translation import translate
@@ -30,7 +31,7 @@ def net(nodes, **weights):
 def left_by(passes, nodes, batch=2, is_last=True, narrow=None, **weights):
     """The operators between the copies of the input and the output."""
     source, x = net(nodes, **weights), values(batch, 8, 3, 3)
-    program = translate(OnnxModel(source), {"x": Tensor.dense("float32", x.shape)}, narrow, is_last=is_last)
+    program = translate(OnnxModel(source), {"x": Tensor.dense("float32", x.shape)}, Storage(narrow, is_last))
     for each in passes.split():
         program = program._replace(steps=getattr(_passes, each)(program.steps))
     [got], [expected] = interpreted(program, {"x": x}), by_onnxruntime(source, x)
@@ -140,7 +141,7 @@ def test_all_passes_together_change_no_result(nodes, batch, is_last):
 
 def test_memory_is_reused():
     nodes = "  ".join(["v0 = Relu(x)", *(f"v{n + 1} = Conv(v{n}, w)" for n in range(20)), "y = Relu(v20)"])
-    program = translate(OnnxModel(net(nodes)), {"x": (x := Tensor.dense("float32", (8, 8, 3, 3)))}, None, is_last=False)
+    program = translate(OnnxModel(net(nodes)), {"x": (x := Tensor.dense("float32", (8, 8, 3, 3)))}, Storage())
     assert Workspace(program.steps).size == 2 * x.nbytes
 
 

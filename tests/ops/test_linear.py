@@ -27,7 +27,12 @@ def test_each_engine_in_both_directions(device, layout):
         *check(device, linear, x, w, random((24,)), residual=dy, activation="gelu", every=True),
         *check(device, linear_backward, dy, x, w, every=True),
     ]
-    assert sorted(candidate.engine for candidate in ran) == ["blas", "blas", "numba", "numba"]
+    assert sorted(candidate.engine for candidate in ran if "dense" not in candidate.name) == [
+        "blas",
+        "blas",
+        "numba",
+        "numba",
+    ]
 
 
 @pytest.mark.parametrize(("w", "bias", "cause"), [((5, 6), (5,), "w must have shape"), ((5, 7), (7,), "bias must")])

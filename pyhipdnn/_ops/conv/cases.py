@@ -42,6 +42,7 @@ def full() -> Iterator[str]:
     yield from _geometries()
     yield from _few_channels()
     yield from _forms()
+    yield from _many_channels()
     for view, _, _ in awkward_views():
         yield from _convolutions(str(view), f"{view.dtype}:4x6x3x3", "padding=1")
 
@@ -63,6 +64,16 @@ def _geometries() -> Iterator[str]:
     yield _fused_conv("f16:2x16x13x24:last", "f16:16x1x5x5:last", "stride=2 padding=2 groups=16", "clamp,upper:1.5")
     yield _fused_conv("f32:2x6x13x17", "f32:10x6x3x3", "padding=same stride=2", "silu")
     yield "conv_transpose x=f16:2x8x7x9:last w=f16:8x3x3x4:last bias=f32:6 stride=3,2 dilation=1,2 groups=2"
+
+
+def _many_channels() -> Iterator[str]:
+    for x, w, geometry in (
+        ("2x260x5x7", "70x260x1x1", "stride=2"),
+        ("2x24x5x7", "18x8x3x2", "padding=2:0,1:3 dilation=2,1 groups=3"),
+        ("1x5x4x5x6", "40x5x2x3x3", "padding=1 stride=1,2,1"),
+        ("3x6x11", "33x6x1", "padding=2"),
+    ):
+        yield _fused_conv(f"f32:{x}:last", f"f32:{w}", geometry)
 
 
 def _few_channels() -> Iterator[str]:

@@ -1,15 +1,17 @@
-"""Convolution's handwritten kernels: tiled ones for depthwise layers and stems, and a direct one for all."""
+"""Convolution's handwritten kernels: tiled ones for some layers, and a direct one for all."""
 
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._ops.conv import depthwise
+from pyhipdnn._ops.conv import dense, depthwise
 from pyhipdnn._ops.conv.direct import direct
 from pyhipdnn._ops.conv.problem import Convolution
 from pyhipdnn._ops.conv.rewrites import plain
 
 
 def specialised(problem: Convolution, device: Device) -> list[Candidate]:
-    return plain(problem, device).offers(lambda inner: depthwise.candidates(inner, device))
+    return plain(problem, device).offers(
+        lambda inner: depthwise.candidates(inner, device) + dense.candidates(inner, device)
+    )
 
 
 def general(problem: Convolution, device: Device) -> Candidate:

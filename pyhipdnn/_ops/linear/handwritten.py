@@ -1,4 +1,4 @@
-"""The plain kernel for products. It is several times slower than BLAS, and stands in where that is missing."""
+"""Products by the CPU's kernel for dense convolution, and by a plain one that stands in where BLAS is missing."""
 
 import dataclasses
 import functools
@@ -9,7 +9,9 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import ENGINE, Work, offer
-from pyhipdnn._ops.linear.problem import Multiplication
+from pyhipdnn._ops.conv import dense
+from pyhipdnn._ops.conv.problem import Conv
+from pyhipdnn._ops.linear.problem import Linear, Multiplication
 from pyhipdnn._ops.linear.steps import Multiplier, composed
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
 
@@ -17,7 +19,24 @@ _SIDE = 4
 
 
 def specialised(problem: Multiplication, device: Device) -> list[Candidate]:
-    return [composed(problem, Multiplier(ENGINE, "direct", functools.partial(_direct, device=device)), device)]
+    direct = composed(problem, Multiplier(ENGINE, "direct", functools.partial(_direct, device=device)), device)
+    layer = None if device.traits.is_gpu else _as_convolution(problem)
+    return [*(dense.candidates(layer, device) if layer else ()), direct]
+
+
+def _as_convolution(problem: Multiplication) -> Conv | None:
+    """With the rows as the pixels of one image, and the same operands."""
+    if not isinstance(problem, Linear) or not problem.x.size:
+        return None
+    if problem.bias and problem.bias.dtype not in (problem.x.dtype, problem.x.compute_dtype):
+        return None
+    images = {}
+    for name in ("x", "residual", "out"):
+        if tensor := getattr(problem, name):
+            if not (rows := tensor.merged(tensor.rank - 1)):
+                return None
+            images[name] = rows.arranged((None, 1, 0))
+    return Conv(**images, w=problem.w.arranged((0, 1, None)), bias=problem.bias, activation=problem.activation)
 
 
 def _direct(a: Tensor, b: Tensor, c: Tensor, device: Device) -> Candidate:

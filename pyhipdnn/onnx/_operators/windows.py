@@ -5,6 +5,7 @@ from typing import Any
 
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.tensor import channels_last
+from pyhipdnn._ops.conv import dense
 from pyhipdnn._ops.conv.problem import Conv, ConvTranspose, FusedConvolution
 from pyhipdnn._ops.pool.problem import AvgPool, MaxPool
 from pyhipdnn.graph._emitter import temporary
@@ -50,7 +51,9 @@ def _convolved(
     order, options = b.image_order(rank := x.tensor.rank), options | {"groups": b["group"]}
     is_depthwise = w.shape[1] == 1 and b["group"] > 1
     filter_order = (*range(1, rank), 0) if is_depthwise else channels_last(rank)
-    x, w = b.laid_out(x, order), b.laid_out(w, filter_order if b.is_last else order)
+    if b.storage.is_for_cpu and kind is Conv:
+        filter_order = dense.filter_order(rank)
+    x, w = b.laid_out(x, order), b.laid_out(w, filter_order if b.storage.is_last else order)
     out = kind(x=x.tensor, w=w.tensor, **options).out
     result = temporary(out.dense(out.dtype, out.shape, order))
     return b.step(kind, {"x": x, "w": w, "bias": bias, "out": result}, **options)

@@ -12,7 +12,8 @@ MAX_WORKSPACE = 192 << 20
 _LEAST_THREAD_BYTES, _MOST_THREAD_BYTES = 256 << 10, 4 << 20
 _MOST_SCATTERED_TAPS = 32
 """They are added one after another."""
-_FLOPS_PER_LANE = 7e9
+_FLOAT32_FLOPS = 50e9
+"""Of one core, on the short sums of `sums.py`."""
 _CALL_SECONDS, _HANDOVER_SECONDS = 20e-6, 100e-6
 _CONTENTION = 2
 """How much longer the interpreter's part takes when threads pass its lock around."""
@@ -35,7 +36,7 @@ def schedule(geometry: NamedAxes, direction: str, workspace_limit: int | None, t
     limit = MAX_WORKSPACE if workspace_limit is None else min(workspace_limit, MAX_WORKSPACE)
     most_threads = max(min(traits.units, limit // _LEAST_THREAD_BYTES), 1)
     budget = min(limit // most_threads, _MOST_THREAD_BYTES)
-    flop_rate = _FLOPS_PER_LANE * traits.vector_bytes / geometry.dtype.itemsize
+    flop_rate = _FLOAT32_FLOPS * 4 / geometry.dtype.itemsize
     scatters = direction == "data"
     nests = [("g",), ("k",), ("c",), geometry.taps, ("n", *(geometry.pixels if scatters else geometry.outputs))]
 

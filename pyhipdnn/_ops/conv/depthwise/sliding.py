@@ -161,10 +161,12 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
         largest_index=4 * LONGEST_REACH * max(map(abs, views[0][3:] + views[1][5:] + views[2][3:] + views[3][3:])),
     )
     weights, run = taps.length * lanes, (source_chunk if layer.is_gpu else source.shape[-1])
-    weight_moves = 3 * taps.length + (0 if not layer.is_last else weights if are_filters_last else 16 * weights)
+    of_lanes = 16 * weights if not are_filters_last else weights if layer.is_gpu else 0
+    weight_moves = (3 if layer.is_gpu else 1) * taps.length + of_lanes * layer.is_last
+    source_moves = source.shape[1] if layer.is_last and not layer.is_gpu else 4 * source.size / run
     products = result.size * taps.length / (taps.stride if taps.is_transposed else 1)
     operations = turns * rows * (products + source.size) + result.size * (formula.operations + 2)
-    moves = 80 + 4 * shape[-2] + turns * rows * (4 * source.size / run + weight_moves)
+    moves = 80 + 4 * shape[-2] + turns * rows * (source_moves + weight_moves)
     slots, registers = _GPU_SLOTS if layer.is_gpu else 1, 24 + result.size + source.size + weights
     access = (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize
     work = Work(problem.nbytes, access, slots * operations, slots * moves, registers, _DEPENDENT_SHARE)
