@@ -1,5 +1,6 @@
 """Random operands, enough of them to defeat the cache, and the check that comes before any timing."""
 
+import functools
 import math
 from typing import Any
 
@@ -18,13 +19,19 @@ SLACK = 1 << 20
 _BATCHED = ("x", "dy", "y", "residual", "indices")
 
 
+@functools.cache
+def _noise() -> np.ndarray:
+    """Drawing new numbers for every array would take the CPU longer than all the timing."""
+    return np.random.default_rng().standard_normal(1 << 22, np.float32)
+
+
 def random(tensor: Tensor, device: Device, scale: float = 1.0, positive: bool = False) -> Any:
     if device.kind == "gpu":
         import cupy
 
         values = cupy.random.standard_normal(tensor.size, np.float32)
     else:
-        values = np.random.default_rng().standard_normal(tensor.size, np.float32)
+        values = np.resize(_noise()[np.random.default_rng().integers(1 << 16) :][: tensor.size], tensor.size)
     values = abs(values) + 0.5 if positive else values
     values *= scale
     stored = (

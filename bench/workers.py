@@ -1,13 +1,14 @@
 """Runs each side in processes of its own. All compile and check together, then they are timed one at a time."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -20,7 +21,7 @@ import pyhipdnn
 from pyhipdnn._devices import Device, find_device
 from pyhipdnn._devices.compilers import GPU_COMPILERS
 
-SAMPLES, FEWEST_CALLS = 7, 4
+SAMPLES, FEWEST_CALLS, CPU_TURN_SECONDS = 7, 4, 0.1
 TURNS = {"gpu": 1, "cpu": 5}
 """For each side of a case. A shared CPU changes speed from one second to the next, so the median of some counts."""
 Outcome = float | str | None
@@ -55,7 +56,9 @@ def _alternatives(side: str, case: Case, device: Device, sets: int) -> list[list
     return found
 
 
-def _time(side: str, case: Case, device: Device) -> float:
+@functools.lru_cache(1)
+def _turn(side: str, case: Case, device: Device) -> Callable[[], float]:
+    """A function that times the case once more."""
     timer, scale = device.time, 1.0
     if side == "copy":
         calls, moved = sides.copy_calls(case.work.nbytes, device)
@@ -66,13 +69,17 @@ def _time(side: str, case: Case, device: Device) -> float:
             alternatives = _alternatives(side, case, device, sets)
     if side.startswith("torch") and device.kind == "gpu":
         from torch_sides import time_on_gpu as timer
-    return scale * min(statistics.median(timer(c * -(-FEWEST_CALLS // len(c)), SAMPLES)) for c in alternatives)
+    samples, rounds = SAMPLES, [calls * -(-FEWEST_CALLS // len(calls)) for calls in alternatives]
+    if device.kind == "cpu":
+        affordable = max(int(CPU_TURN_SECONDS / timer(rounds[0][:1], 1)[0]), 1)
+        samples, rounds = min(-(-affordable // len(rounds[0])), SAMPLES), [calls[:affordable] for calls in rounds]
+    return lambda: scale * min(statistics.median(timer(calls, samples)) for calls in rounds)
 
 
 def _attempt(side: str, case: Case, device: Device, timed: bool) -> Outcome:
     try:
         if timed:
-            return _time(side, case, device)
+            return _turn(side, case, device)()
         if side != "copy":
             _alternatives(side, case, device, 0)
         return 0.0
@@ -103,10 +110,12 @@ def _work(connection: Connection, side: str, cases: list[Case], device_name: str
         _release(device)
     connection.send("ready")
     for case, outcome in zip(cases, checked, strict=True):
-        for _ in range(TURNS[device.kind]):
+        for turns_left in reversed(range(TURNS[device.kind])):
             connection.recv()
             timed = _attempt(side, case, device, timed=True) if outcome == 0.0 else outcome
-            _release(device)
+            if not turns_left:
+                _turn.cache_clear()
+                _release(device)
             connection.send(timed)
 
 

@@ -17,7 +17,7 @@ from .tiles import Axis, Tile
 from .vectors import Vector
 
 _BYTE = ir.IntType(8)
-_WIDEST_BYTES = 16
+_WIDEST_BYTES = _MASKED_LANES = 16
 _FAR = 1 << 30
 
 
@@ -88,7 +88,10 @@ class Access:
     def _cut(self) -> list[tuple[int, int]]:
         axis, chunk = self.axis, self.chunk
         if self.is_masked:  # in powers of two, since LLVM takes any other vector apart at a branch
-            widths = [1 << bit for bit in reversed(range(axis.length.bit_length())) if axis.length >> bit & 1]
+            length = axis.length
+            if axis.before or axis.after:  # such a tile is only loaded, and one wider piece costs less than several
+                length += -length % min(_MASKED_LANES, 1 << (length - 1).bit_length())
+            widths = [1 << bit for bit in reversed(range(length.bit_length())) if length >> bit & 1]
             return list(zip(itertools.accumulate(widths, initial=-axis.before), widths, strict=False))
         if chunk == 1:
             return [(offset, 1) for offset in axis.offsets]
