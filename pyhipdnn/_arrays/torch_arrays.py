@@ -29,7 +29,8 @@ class TorchArrays(ArrayLibrary):
         return address, (array.dtype, layout, array.device, offset)
 
     def admit(self, name: str, array: Any) -> None:
-        refuse_tangent(name, array)
+        if _has_tangent(array):
+            raise TypeError(f"{name} has a tangent, which this function would lose; use pyhipdnn.torch")
         if array.requires_grad and is_grad_enabled():
             raise TypeError(
                 f"{name} requires a gradient, which this function would lose. For inference, call it under "
@@ -97,11 +98,6 @@ class TorchArrays(ArrayLibrary):
     def queued(self, device: Device, read: Sequence[Any], written: Sequence[Any]) -> None:
         for array in written:
             increment_version(array)  # so that autograd refuses a backward pass through the old values
-
-
-def refuse_tangent(name: str, array: Any) -> None:
-    if _has_tangent(array):
-        raise TypeError(f"{name} has a tangent, but pyhipdnn has no forward-mode derivatives")
 
 
 def _has_tangent(array: Any) -> bool:

@@ -12,6 +12,8 @@ from pyhipdnn._core.settings import log
 Order = tuple[int, ...]
 REFUSALS = (TypeError, ValueError, NotSupportedError, Declined)
 """Our functions raise these before they write anything."""
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_FORMATS = {(0, 2, 3, 1): torch.channels_last} | {tuple(range(rank)): torch.contiguous_format for rank in range(6)}
 
 
 class TorchLayer(NamedTuple):
@@ -27,7 +29,10 @@ class TorchLayer(NamedTuple):
 
 def in_order(tensor: Tensor, order: Order) -> Tensor:
     """Dense, with these axes from slowest to fastest."""
-    if tensor.dim() != len(order) or tensor.permute(order).is_contiguous():
+    if tensor.dim() != len(order):
+        return tensor
+    known = _FORMATS.get(order)  # asking for one of these makes no view, and costs a tenth
+    if tensor.is_contiguous(memory_format=known) if known else tensor.permute(order).is_contiguous():
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
@@ -37,7 +42,7 @@ class LayerFunction(torch.autograd.Function):
     def forward(ctx: Any, layer: TorchLayer, order: Order, *inputs: Any) -> Tensor:
         y, kept = layer.forward(*inputs)
         result = in_order(y, order)
-        ctx.save_for_backward(*(result if each is y else each for each in kept))
+        ctx.save_for_backward(*(kept if result is y else [result if each is y else each for each in kept]))
         ctx.backward_passes, ctx.order = (layer.backward, layer.by_pytorch), order  # not the inputs, which may be freed
         return result
 
@@ -51,7 +56,7 @@ class LayerFunction(torch.autograd.Function):
             except REFUSALS as error:
                 log.info("PyTorch computes a gradient, because %s", error)
         gradients = gradients or by_pytorch(needed, dy, *kept)
-        return None, None, *(each if is_needed else None for each, is_needed in zip(gradients, needed, strict=False))
+        return None, None, *[each if is_needed else None for each, is_needed in zip(gradients, needed, strict=False)]
 
 
 def is_plain(value: object) -> bool:
@@ -61,7 +66,7 @@ def is_plain(value: object) -> bool:
     is_wrapped = torch._C._functorch.is_legacy_batchedtensor(value) or torch._C._functorch.is_functorch_wrapped_tensor(
         value
     )
-    return type(value) in (Tensor, torch.nn.Parameter) and not is_wrapped
+    return type(value) in PLAIN_TYPES and not is_wrapped
 
 
 def differentiated(function: Callable[..., Tensor], needed: Sequence[bool], dy: Tensor, *inputs: Any) -> list[Any]:

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from pyhipdnn._core.settings import log
 from pyhipdnn._torch_backend import activations, convolutions, norms, sampling
 from pyhipdnn._torch_backend.activations import Activated, activation_of
-from pyhipdnn._torch_backend.autograd import REFUSALS, LayerFunction, TorchLayer, in_order, is_plain
+from pyhipdnn._torch_backend.autograd import PLAIN_TYPES, REFUSALS, LayerFunction, TorchLayer, in_order
 
 Maker = Callable[..., TorchLayer]
 _MAKERS: dict[Any, Maker] = {
@@ -119,9 +119,10 @@ def _replacement(
     order = tuple(range(example.dim()) if None in steps else sorted(range(example.dim()), key=lambda a: -steps[a]))
 
     def layer(residual: Any, x: Tensor, *arguments: Any, **keywords: Any) -> TorchLayer:
-        if not all(map(is_plain, (residual, x, *arguments, *keywords.values()))) or forward_ad._current_level >= 0:
+        kinds = set(map(type, (residual, x, *arguments, *keywords.values()))).difference(PLAIN_TYPES)
+        if any(issubclass(kind, Tensor) for kind in kinds) or forward_ad._current_level >= 0:
             raise TypeError("it has a tensor subclass or a tangent")
-        x = in_order(x.to(dtype), order)
+        x = in_order(x if x.dtype == dtype else x.to(dtype), order)
         if activated:
             return activations.alone(activated, x)
         keywords |= {"activated": fused} if fused else {}
