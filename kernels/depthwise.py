@@ -49,7 +49,7 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
     row_of_taps, has_gaps = (Axis(), Axis(taps.length)), gap > 1
     weights = result._replace(axes=(*row_of_taps, Axis(lanes))) if is_last else Tile(row_of_taps)
     biases = result._replace(axes=(Axis(lanes),)) if is_last else Tile((Axis(),))
-    before = -source.axes[1].offsets[0]
+    before, skips_padding = -source.axes[1].offsets[0], is_last and result.ragged  # a branch costs a CPU little
     add_row, written, read = _row_adder(result, source, weights, taps), Static(result), Static(source)
     weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
 
@@ -109,6 +109,8 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
             )
             for step in range(steps):
                 line = top + step * high[_SOURCE_STEP]
+                if skips_padding and not 0 <= line < x_shape[3]:
+                    continue
                 values = load(read, x, source_place(start, line, column, remaining, x_shape, of_x))
                 factors = load_weights(w, weights_at + step * high[_TAP_STEP] * of_w[4], of_w, remaining)
                 total = add_row(total, values, factors)

@@ -18,11 +18,12 @@ from pyhipdnn._devices import Device, Run, Stream
 from pyhipdnn._planning.choice import Choice, best_of_shortlists, choose
 from pyhipdnn._planning.explanations import explain_problem
 from pyhipdnn._planning.prepared import policy
-from pyhipdnn.graph._views import Buffer, Step
+from pyhipdnn.graph._views import Buffer, View
 from pyhipdnn.graph._workspace import Workspace
 from pyhipdnn.onnx._translation import Program
 
 Call = tuple[Run, list[int]]
+_ZERO, _WORKSPACE, _FIRST_CALLER = range(3)
 
 
 @dataclass
@@ -83,7 +84,11 @@ class NetworkPlan:
         self.workspace_size = self._temporaries.size + own
         buffers = {view.buffer for step in steps for view in step.views.values()}
         self.constants = {buffer: weights.get(buffer) for buffer in buffers if buffer.content}
-        self._callers = [*program.inputs.values(), *program.outputs]
+        callers = {buffer: n for n, buffer in enumerate([*program.inputs.values(), *program.outputs], _FIRST_CALLER)}
+        self._places = [
+            [self._place(step.views.get(name), callers) for name in (*step.problem.INPUTS, *step.problem.OUTPUTS)]
+            for step in steps
+        ]
         readers = [n for n, step in enumerate(steps) if any(view.buffer.is_given for view in step.read.values())]
         self._first = max(readers, default=-1) + 1
         self._last = max(next((n for n, step in enumerate(steps) if step.written[0].is_given), 0), self._first)
@@ -91,21 +96,22 @@ class NetworkPlan:
         self._workspace = -1
         self._body: Callable[[Stream], None] | None = None
 
+    def _place(self, view: View | None, callers: dict[Buffer, int]) -> tuple[int, int]:
+        """Which of a call's base addresses it counts from, and its offset."""
+        if not view:
+            return _ZERO, 0
+        if view.buffer.content:
+            return _ZERO, self._device.address(self.constants[view.buffer].array) + view.offset
+        if view.buffer in callers:
+            return callers[view.buffer], view.offset
+        return _WORKSPACE, self._temporaries.offsets[view.buffer] + view.offset
+
     def calls(self, pointers: Sequence[int], workspace: int, part: slice = slice(None)) -> list[Call]:
         """`pointers` has the addresses of the inputs and then of the outputs."""
-        given = dict(zip(self._callers, pointers, strict=True))
-
-        def address(step: Step, name: str) -> int:
-            if not (view := step.views.get(name)):
-                return 0
-            if view.buffer.content:
-                return self._device.address(self.constants[view.buffer].array) + view.offset
-            start = given[view.buffer] if view.buffer in given else workspace + self._temporaries.offsets[view.buffer]
-            return start + view.offset
-
+        bases = (0, workspace, *pointers)
         return [
-            (choice.run, [address(step, name) for name in (*step.problem.INPUTS, *step.problem.OUTPUTS)])
-            for step, choice in zip(self.program.steps[part], self.choices[part], strict=True)
+            (choice.run, [bases[base] + offset for base, offset in places])
+            for places, choice in zip(self._places[part], self.choices[part], strict=True)
         ]
 
     def run_calls(self, calls: Sequence[Call], workspace: int, stream: Stream) -> None:

@@ -132,9 +132,9 @@ def test_huge_stride_and_padding(device):
     check(device, conv_backward_weight, y, x, w.shape, **geometry)
 
 
-def test_dense_convolution_goes_to_a_library(device):
+def test_dense_convolution_goes_to_the_vendor_or_the_cpus_dense_kernel(device):
     x, w = device.upload(random((4, 64, 28, 28))), device.upload(random((64, 64, 3, 3)))
-    assert (
-        pyhipdnn.explain(conv, x, w, padding=1).engine
-        == {"cpu": "blas", "cuda": "cudnn", "hip": "miopen"}[device.traits.target]
+    chosen = pyhipdnn.explain(conv, x, w, padding=1).candidates[0]
+    assert f"{chosen.engine}:{chosen.name}".startswith(
+        {"cpu": "numba:dense", "cuda": "cudnn", "hip": "miopen"}[device.traits.target]
     )

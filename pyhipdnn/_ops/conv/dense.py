@@ -1,6 +1,5 @@
-"""Launches of `kernels/dense.py`: forward convolution in channels-last on a CPU."""
+"""Launches of `kernels/dense.py`: forward convolution on a CPU."""
 
-import dataclasses
 import math
 
 from pyhipdnn._core.tensor import Tensor, channels_last
@@ -10,7 +9,7 @@ from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer
 from pyhipdnn._ops.conv.launches import five_axes, geometry, view
 from pyhipdnn._ops.conv.problem import Conv, Convolution
-from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES, on_copies
+from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES, Rewrite, in_dense_order, on_copies
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
@@ -28,16 +27,23 @@ def filter_order(rank: int) -> tuple[int, ...]:
 def candidates(problem: Convolution, device: Device) -> list[Candidate]:
     if device.traits.is_gpu or not isinstance(problem, Conv) or not _is_suited(problem):
         return []
-    w = problem.w
-    layouts = {} if w.is_whole and w.steps[0] == 1 else {"w": Tensor.dense(w.dtype, w.shape, filter_order(w.rank))}
-    if layouts and w.nbytes > TEMPORARY_BYTES["cpu"]:
-        return []
+    x, w, rewrite = problem.x, problem.w, Rewrite(problem)
+    if not (x.is_whole and x.steps[1] == 1) or None in (_pixel_step(problem.out), _pixel_step(problem.residual)):
+        rewrite = in_dense_order(problem, channels_last(x.rank), device)
+    if not (w.is_whole and w.steps[0] == 1):
+        if w.nbytes > TEMPORARY_BYTES["cpu"]:
+            return []
+        rewrite = rewrite.then(_repacked, device)
     lanes = arguments.cpu_lanes(problem.x, device.traits)
     # The sums, a row of w and an element of x must fit the registers: 32 with AVX-512, and else 16.
     shapes = [(6, 4 * lanes), (7, 2 * lanes)] if device.traits.vector_bytes == 64 else [(6, 2 * lanes)]
     shapes = shapes if w.shape[0] > lanes * problem.groups else [(7, lanes)]
-    found = on_copies(problem, layouts, device).offers(lambda inner: [_tiled(inner, device, s) for s in shapes])
-    return [dataclasses.replace(each, name=each.name + "-repacked" * bool(layouts)) for each in found]
+    return rewrite.offers(lambda inner: [_tiled(inner, device, shape) for shape in shapes])
+
+
+def _repacked(problem: Conv, device: Device) -> Rewrite:
+    w = problem.w
+    return on_copies(problem, {"w": Tensor.dense(w.dtype, w.shape, filter_order(w.rank))}, device).named("repacked")
 
 
 def _pixel_step(tensor: Tensor | None) -> int | None:
@@ -45,17 +51,16 @@ def _pixel_step(tensor: Tensor | None) -> int | None:
     if not tensor:
         return 0
     rows = tensor.arranged(channels_last(tensor.rank)).merged(tensor.rank - 1)
-    return rows.steps[0] if rows and rows.is_whole and rows.steps[1] == 1 else None
+    return rows.steps[0] if rows and rows.is_whole and (rows.steps[1] == 1 or rows.shape[1] == 1) else None
 
 
 def _is_suited(problem: Conv) -> bool:
-    x, (_, channels, *window) = problem.x, problem.w.shape
+    _, channels, *window = problem.w.shape
     roundings = min(channels, _TERMS_AT_ONCE) + channels // _TERMS_AT_ONCE + math.prod(window)
     return (
         channels >= _FEWEST_CHANNELS
         and roundings <= _MOST_ROUNDINGS
-        and (x.size > 0 and x.is_whole and x.steps[1] == 1)
-        and None not in (_pixel_step(problem.out), _pixel_step(problem.residual))
+        and problem.x.size > 0
         and (problem.bias is None or problem.bias.is_dense())
     )
 

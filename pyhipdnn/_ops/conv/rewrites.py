@@ -1,8 +1,8 @@
 """Every engine takes (N, C, ...) with zeros for padding. These rules bring any convolution into that form."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pyhipdnn._core.tensor import Tensor
@@ -20,11 +20,14 @@ TEMPORARY_BYTES = {"cpu": 48 << 20, "gpu": 512 << 20}
 class Rewrite(NamedTuple):
     problem: Convolution
     around: Callable[[Candidate], Candidate] = lambda candidate: candidate
-    """Turns a candidate for `problem` into one, of the same name, for the problem that was rewritten."""
+    """Turns a candidate for `problem` into one for the problem that was rewritten."""
 
     def then(self, rule: Callable[..., "Rewrite"], *arguments: object) -> "Rewrite":
         problem, around = rule(self.problem, *arguments)
         return self if problem is self.problem else Rewrite(problem, lambda inner: self.around(around(inner)))
+
+    def named(self, suffix: str) -> "Rewrite":
+        return self._replace(around=lambda inner: replace(self.around(inner), name=f"{inner.name}-{suffix}"))
 
     def offers(self, offer: Callable[[Convolution], list[Candidate]]) -> list[Candidate]:
         return list(map(self.around, offer(self.problem)))
@@ -69,7 +72,7 @@ def in_batches(problem: Convolution, most: int) -> Rewrite:
 
             return run
 
-        return dataclasses.replace(inner, prepare=prepare, estimate=inner.estimate * -(-batch // size))
+        return replace(inner, prepare=prepare, estimate=inner.estimate * -(-batch // size))
 
     return Rewrite(problem.with_images(parts), around)
 
@@ -79,6 +82,15 @@ def on_copies(problem: Convolution, layouts: dict[str, Tensor], device: Device) 
         return Rewrite(problem)
     inner = problem.replace(**layouts, workspace_limit=_room_beside(problem, *layouts.values()))
     return Rewrite(inner, lambda candidate: through_copies(candidate.name, problem, layouts, candidate, device))
+
+
+def in_dense_order(problem: Convolution, order: Sequence[int], device: Device) -> Rewrite:
+    """Copies the images that are not dense in this order, a few at a time."""
+    unfit = [name for name, tensor in problem.batched.items() if not tensor.is_dense(order)]
+    nbytes = sum(getattr(problem, name).nbytes for name in unfit)
+    rewrite = in_batches(problem, images_that_fit(problem, nbytes, device))
+    layouts = {name: Tensor.dense(problem.first.dtype, getattr(rewrite.problem, name).shape, order) for name in unfit}
+    return rewrite.then(on_copies, layouts, device).named("staged")
 
 
 def _room_beside(problem: Convolution, *temporaries: Tensor) -> int | None:

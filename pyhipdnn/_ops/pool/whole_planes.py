@@ -43,7 +43,9 @@ def _chunk(problem: Pooling, planes: Planes) -> int:
 
 def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
     if not traits.is_gpu:
-        return Traversal(Tile((Axis(4), Axis(arguments.cpu_lanes(problem.first, traits))), ragged=True), Group())
+        vector = arguments.cpu_lanes(problem.first, traits)
+        vectors = 4 if planes.inner >= 4 * vector else 1  # of one pixel, so that memory is read in long runs
+        return Traversal(Tile((Axis(4), Axis(vectors * vector)), ragged=True), Group())
     lanes, plane, busy = _chunk(problem, planes), plane_size(problem), traits.units * _BUSY_ITEMS_PER_UNIT
     if planes.inner > 1:
         tile, columns = Tile((Axis(8), Axis(lanes)), lanes), planes.inner // lanes

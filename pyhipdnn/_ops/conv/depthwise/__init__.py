@@ -1,15 +1,12 @@
 """Candidates for convolutions with few channels in a group: depthwise layers, image filters, and a network's stem."""
 
-import dataclasses
-
 from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._devices import Device
-from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._ops.conv.depthwise import filter_sums, sliding
 from pyhipdnn._ops.conv.depthwise.layers import LARGEST_STRIDE, Layer
 from pyhipdnn._ops.conv.problem import Convolution
-from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES, images_that_fit, in_batches, on_copies
+from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES, in_dense_order
 
 _STEM_CHANNELS, _STEM_FILTERS = 4, 16
 _FEW_CHANNELS = 8
@@ -22,7 +19,12 @@ def candidates(problem: Convolution, device: Device) -> list[Candidate]:
     is_first = all(_runs_along(tensor, tensor.rank - 1) for tensor in images)
     is_last = problem.out.shape[1] + problem.first.shape[1] > 2 and all(_runs_along(tensor, 1) for tensor in images)
     if is_first and (not is_last or problem.first.is_dense(range(problem.first.rank))):
-        return _in_place(problem, device, is_last=False)
+        found = _in_place(problem, device, is_last=False)
+        if problem.direction == "forward" and problem.filters.shape[1] > 1 and not device.traits.is_gpu:
+            # A CPU's stem is several times quicker with the filters in the lanes.
+            staged = in_dense_order(problem, channels_last(problem.first.rank), device)
+            found += staged.offers(lambda inner: _in_place(inner, device, is_last=True))
+        return found
     if is_last:
         found = _in_place(problem, device, is_last=True)
         if found and problem.groups == problem.image.shape[1] == problem.response.shape[1] >= _FEW_CHANNELS:
@@ -60,11 +62,7 @@ def _through_copies(problem: Convolution, device: Device) -> list[Candidate]:
     is_last = largest.order[-1] == 1 and problem.groups == channels == problem.response.shape[1]
     is_last = is_last and channels >= _FEW_CHANNELS
     order = channels_last(largest.rank) if is_last else tuple(range(largest.rank))
-    unfit = [name for name, tensor in problem.batched.items() if not arguments.share_dense_order([tensor], order)]
-    nbytes = sum(getattr(problem, name).nbytes for name in unfit)
+    nbytes = sum(tensor.nbytes for tensor in problem.batched.values() if not tensor.is_dense(order))
     if problem.direction == "weight" and not device.traits.is_gpu and nbytes > 4 * TEMPORARY_BYTES[device.kind]:
         return []
-    rewrite = in_batches(problem, images_that_fit(problem, nbytes, device))
-    layouts = {name: Tensor.dense(largest.dtype, getattr(rewrite.problem, name).shape, order) for name in unfit}
-    offered = rewrite.then(on_copies, layouts, device).offers(lambda inner: _in_place(inner, device, is_last=is_last))
-    return [dataclasses.replace(candidate, name=f"{candidate.name}-staged") for candidate in offered]
+    return in_dense_order(problem, order, device).offers(lambda inner: _in_place(inner, device, is_last=is_last))

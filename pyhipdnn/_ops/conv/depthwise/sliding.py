@@ -1,6 +1,5 @@
 """Launches of `kernels/depthwise.py`, for the forward and the data direction."""
 
-import dataclasses
 import functools
 import math
 from typing import NamedTuple
@@ -37,9 +36,10 @@ def candidates(layer: Layer) -> list[Candidate]:
         return found
     # Otherwise each lane's weight lies in a cache line of its own.
     order = (0, *range(2, w.rank), 1) if layer.is_transposed and not layer.is_depthwise else (*range(1, w.rank), 0)
-    inner, around = on_copies(layer.problem, {"w": Tensor.dense(w.dtype, w.shape, order)}, layer.device)
-    repacked = (around(tiled(Layer(inner, layer.device, True), row, shape)) for shape in shapes)
-    return found + [dataclasses.replace(candidate, name=f"{candidate.name}-repacked") for candidate in repacked]
+    inner, around = on_copies(layer.problem, {"w": Tensor.dense(w.dtype, w.shape, order)}, layer.device).named(
+        "repacked"
+    )
+    return found + [around(tiled(Layer(inner, layer.device, True), row, shape)) for shape in shapes]
 
 
 def _row(layer: Layer) -> FilterRow | None:
@@ -165,7 +165,8 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
     weight_moves = (3 if layer.is_gpu else 1) * taps.length + of_lanes * layer.is_last
     source_moves = source.shape[1] if layer.is_last and not layer.is_gpu else 4 * source.size / run
     products = result.size * taps.length / (taps.stride if taps.is_transposed else 1)
-    operations = turns * rows * (products + source.size) + result.size * (formula.operations + 2)
+    shifted = 0 if layer.is_gpu or layer.is_last else products * taps.stride  # a CPU moves lanes for each tap
+    operations = turns * rows * (products + shifted + source.size) + result.size * (formula.operations + 2)
     moves = 80 + 4 * shape[-2] + turns * rows * (source_moves + weight_moves)
     slots, registers = _GPU_SLOTS if layer.is_gpu else 1, 24 + result.size + source.size + weights
     access = (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize
