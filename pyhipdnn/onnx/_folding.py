@@ -16,6 +16,8 @@ FOLDED = frozenset(
     GreaterOrEqual Identity Less LessOrEqual Max Min Mod Mul Neg Not Or Pow Range Reciprocal ReduceMax ReduceMin
     ReduceProd ReduceSum Reshape ScatterND Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
+_BY_AXES: dict[str, Any] = {"Squeeze": np.squeeze, "Unsqueeze": np.expand_dims}
+"""Before opset 13 the evaluator takes their axes one by one, which is wrong unless those ascend from 0."""
 MAX_CONSTANT_BYTES, MAX_TOTAL_BYTES = 2**30, 2**32
 _SHAPES_AT_MOST = 256
 """Elements of a value that may decide a result's shape."""
@@ -52,8 +54,15 @@ class Folder:
     def _evaluated(self, node: ModelNode, arrays: dict[str, NDArray[Any]]) -> Any:
         from onnx.reference import ReferenceEvaluator
 
+        if node.operator in _BY_AXES and (axes := node.attributes.get("axes")):
+            return [_BY_AXES[node.operator](*arrays.values(), tuple(axes))]
+        # Given a node without a graph, the evaluator would take the newest opset's meaning.
+        inputs, outputs = (
+            map(onnx.helper.make_empty_tensor_value_info, names) for names in (arrays, node.proto.output)
+        )
+        graph = onnx.helper.make_graph([node.proto], "folded", list(inputs), list(outputs))
         with np.errstate(all="ignore"):
-            return ReferenceEvaluator(node.proto, opsets={"": self._opset}).run(None, arrays)
+            return ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, arrays)
 
     def _result_bytes(self, node: ModelNode, arrays: dict[str, NDArray[Any]]) -> int:
         """Known before anything is allocated."""

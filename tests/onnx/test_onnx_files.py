@@ -168,3 +168,21 @@ def test_batch_norm_of_one_axis_and_in_an_old_training_mode():
     assert load(model(signature, f"y = {node}", **weights), device="cpu")(np.float32([4, 8])).tolist() == [1, 3]
     with pytest.raises(NotSupportedError, match="training mode"):
         load(model(signature, f"y, a, b, c, d = {node}", 12, **weights), device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (9, "u = Unsqueeze<axes=[2, 0]>(c)  k = Squeeze<axes=[0, 2]>(u)"),
+        (11, "u = Unsqueeze<axes=[-1, -2]>(c)  k = Squeeze<axes=[3, 2]>(u)"),
+        (9, "k = Slice<starts=[1], ends=[3], axes=[1]>(c)"),
+        (11, "a, k = Split<axis=1, split=[1, 2]>(c)"),
+        (13, "a, k = Split(c)"),
+        *((11, f"k = Reduce{name}<axes=[1]>(c)") for name in ("Sum", "Max", "Min", "Prod")),
+        (17, "k = ReduceMax<axes=[0]>(c)"),
+        (7, "t = Transpose(c)  k = Flatten<axis=0>(t)"),
+    ],
+)
+def test_a_folded_node_means_what_its_opset_says(opset, nodes):
+    source = model("(float[1] x) => (float[A,B] y)", f"{nodes}  y = Add(k, x)", opset, c=values(2, 3))
+    assert_agrees(source, cpu(), values(1))
