@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn.graph._node import Node
+from pyhipdnn.onnx._branches import Conditions, flattened, graphs_within
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 OLDEST_OPSET = 7
@@ -45,6 +46,7 @@ class ModelNode:
     """None outside ONNX's own domain."""
     attributes: dict[str, Any]
     """Defaults included."""
+    conditions: Conditions
 
     @property
     def operator(self) -> str:
@@ -87,14 +89,15 @@ def _read(model: onnx.ModelProto, folder: Path | None) -> ModelFile:
     constants = {tensor.name: _array(tensor, folder) for tensor in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in constants]  # old files list their weights too
     graph = _checked(model, inputs, folder).graph
-    if len(graph.node) > MAX_NODES:
-        raise ValueError(f"a model has at most {MAX_NODES:,} nodes, not {len(graph.node):,}")
+    if len(every := list(flattened(graph))) > MAX_NODES:
+        raise ValueError(f"a model has at most {MAX_NODES:,} nodes, not {len(every):,}")
     needed, nodes = {each.name for each in graph.output}, []
-    for position, proto in reversed(list(enumerate(graph.node))):
+    for position, (proto, conditions) in reversed(list(enumerate(every))):
         if not needed.isdisjoint(proto.output):
-            nodes.append(_node(proto, position, opset, needed))
-            needed.update(filter(None, proto.input))
-    dtypes = {each.name: _port(each).dtype for each in (*graph.input, *graph.value_info, *graph.output)}
+            nodes.append(_node(proto, position, opset, needed, conditions))
+            needed.update(filter(None, proto.input), dict(conditions))
+    values = (each for part in graphs_within(graph) for each in (*part.input, *part.value_info, *part.output))
+    dtypes = {each.name: _port(each).dtype for each in values}
     return ModelFile(nodes[::-1], constants, tuple(map(_port, inputs)), tuple(map(_port, graph.output)), dtypes, opset)
 
 
@@ -105,9 +108,10 @@ def _checked(model: onnx.ModelProto, inputs: list[onnx.ValueInfoProto], folder: 
     light = onnx.helper.make_model(graph, opset_imports=model.opset_import, functions=model.functions)
     if model.functions:
         light = onnx.inliner.inline_local_functions(light)
-    for attribute in (attribute for node in light.graph.node for attribute in node.attribute):
-        if attribute.t.data_location == onnx.TensorProto.EXTERNAL:
-            attribute.t.CopyFrom(onnx.numpy_helper.from_array(_array(attribute.t, folder)))
+    for part in graphs_within(light.graph):
+        for tensor in (*part.initializer, *(attribute.t for node in part.node for attribute in node.attribute)):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                tensor.CopyFrom(onnx.numpy_helper.from_array(_array(tensor, folder), tensor.name))
     onnx.checker.check_model(light)
     return onnx.shape_inference.infer_shapes(light, check_type=True)
 
@@ -138,13 +142,13 @@ def _label(proto: onnx.NodeProto, position: int) -> Node:
     return Node(operator, proto.name, {}, {}, position=position)
 
 
-def _node(proto: onnx.NodeProto, position: int, opset: int, needed: set[str]) -> ModelNode:
+def _node(proto: onnx.NodeProto, position: int, opset: int, needed: set[str], conditions: Conditions) -> ModelNode:
     label = _label(proto, position)
     schema = onnx.defs.get_schema(proto.op_type, opset) if label.operation == proto.op_type else None
     defaults = [each.default_value for each in schema.attributes.values()] if schema else []
     attributes = {each.name: _value(each) for each in (*defaults, *proto.attribute) if each.type}
     outputs = tuple(name if name in needed else "" for name in proto.output)
-    return ModelNode(proto, label, tuple(proto.input), outputs, schema, attributes)
+    return ModelNode(proto, label, tuple(proto.input), outputs, schema, attributes, conditions)
 
 
 def _value(attribute: onnx.AttributeProto) -> Any:

@@ -27,12 +27,14 @@ class OnnxModel:
         constants, folder = {name: Known(array) for name, array in file.constants.items()}, Folder(file.opset)
         self.nodes: list[ModelNode] = []
         for node in file.nodes:
-            if node.operator in FOLDED and all(name in constants for name in node.inputs if name):
+            is_constant = node.operator in FOLDED and all(name in constants for name in node.inputs if name)
+            if is_constant and not node.conditions:
                 results = folder.fold(node, {name: constants[name] for name in node.inputs if name})
                 constants.update(zip(node.outputs, results, strict=False))
             else:
                 self.nodes.append(node)
         read = {port.name for port in self.outputs} | {name for node in self.nodes for name in node.inputs if name}
+        read.update(name for node in self.nodes for name, _ in node.conditions)
         self.constants = {name: value for name, value in constants.items() if name in read}
 
 
@@ -46,20 +48,26 @@ def _host_inputs(file: ModelFile) -> set[str]:
     wanted = set[str]()
     for node in reversed(file.nodes):
         is_wanted = node.operator in FOLDED and not wanted.isdisjoint(node.outputs)
-        wanted.update(filter(None, node.inputs) if is_wanted else _must_be_known(node))
+        wanted.update(filter(None, node.inputs) if is_wanted else _must_be_known(node), dict(node.conditions))
     small = (port for port in file.inputs if port.dtype not in FLOAT_DTYPES or len(port.shape) <= 1)
     return {port.name for port in small if port.name in wanted}
 
 
 def _require_support(file: ModelFile, host_inputs: set[str]) -> None:
     known, causes = {*file.constants, *host_inputs, ""}, defaultdict[str, list[str]](list)
+    on_device = set[str]()
     for node in file.nodes:
-        if node.schema and node.schema.since_version > NEWEST_OPSET:
+        if not known.issuperset(dict(node.conditions)):
+            causes["If with a condition that depends on the data"].append(str(node.label))
+        elif node.schema and node.schema.since_version > NEWEST_OPSET:
             causes[f"{node.operator} as of opset {node.schema.since_version}"].append(str(node.label))
         elif node.operator in _OF_SHAPES or (node.operator in FOLDED and known.issuperset(node.inputs)):
-            known.update(node.outputs)
+            known.update(name for name in node.outputs if name not in on_device)
         elif cause := _refusal(node, known, file.dtypes):
             causes[cause].append(str(node.label))
+        elif node.conditions:  # an If's result is known only if that of both branches is
+            on_device.update(filter(None, node.outputs))
+            known.difference_update(filter(None, node.outputs))
     for port in (*file.inputs, *file.outputs):
         is_integer_result = port in file.outputs and port.name in known and port.dtype in ITEMSIZES
         if port.dtype not in _ON_DEVICE and not is_integer_result and (port in file.outputs or port.name not in known):

@@ -73,6 +73,8 @@ def translate(model: OnnxModel, given: Given, storage: Storage) -> Program:
         result_dtype = result_dtype or (tensor.dtype if port.dtype == "float32" else None)
         steps += b.finish()
     for node in model.nodes:
+        if not all(_truth(values[name]) == truth for name, truth in node.conditions):
+            continue
         known = {name: value for name in node.inputs if isinstance(value := values.get(name), Known)}
         if node.operator in FOLDED and known.keys() >= set(node.inputs) - {""}:
             results: list[Any] = folder.fold(node, known)
@@ -88,6 +90,11 @@ def translate(model: OnnxModel, given: Given, storage: Storage) -> Program:
         b.move(view, outputs[-1].view())
         steps += b.finish()
     return Program([step for step in steps if step.problem.out.size], inputs, outputs)
+
+
+def _truth(condition: Value) -> bool:
+    assert isinstance(condition, Known)
+    return bool(condition.array)
 
 
 def _translated(b: StepBuilder, node: ModelNode, values: dict[str, Value]) -> list[Value]:

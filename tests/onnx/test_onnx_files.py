@@ -186,3 +186,20 @@ def test_batch_norm_of_one_axis_and_in_an_old_training_mode():
 def test_a_folded_node_means_what_its_opset_says(opset, nodes):
     source = model("(float[1] x) => (float[A,B] y)", f"{nodes}  y = Add(k, x)", opset, c=values(2, 3))
     assert_agrees(source, cpu(), values(1))
+
+
+BRANCHES = """
+    y = If(c) <then_branch = a () => (float[A] t) <float[1] k = {3}> { t = Mul(x, k) },
+               else_branch = b () => (float[A] e) { e = Constant<value=float[2]{5, 7}>() }>"""
+
+
+def test_an_if_on_a_length_takes_the_branch_of_each_call():
+    source = model("(float[N] x) => (float[A] y)", f"n = Size(x)  c = Equal(n, one) {BRANCHES}", one=np.int64(1))
+    network = load(source, device="cpu")
+    assert [network(np.full(n, 2, np.float32)).tolist() for n in (1, 3, 1)] == [[6], [5, 7], [6]]
+
+
+def test_an_if_on_the_data_is_refused():
+    source = model("(float[1,1] z, float[N] x) => (float[A] y)", f"c = Equal(z, z) {BRANCHES}")
+    with pytest.raises(NotSupportedError, match="If with a condition that depends on the data"):
+        load(source, device="cpu")
