@@ -15,7 +15,8 @@ from .lang.packs import Static, inlined, where
 from .lang.shapes import filled, stacked
 from .lang.tiles import Axis, Tile
 
-_ROWS_AHEAD = 12
+_ROWS_AHEAD, _LANES_IN_A_CACHE_LINE = 12, 16
+_NO_BOUNDS = ((0, 1, 0), (0, 1))
 _ONE = Static(Tile((Axis(), Axis())))
 
 
@@ -48,7 +49,7 @@ def _under_tap(pixel: int, given: Any) -> Any:
 @inlined
 def _element(pixel: int, given: Any) -> Pack:
     x, places, channel = given
-    return load(_ONE, x, (places[pixel][0] + channel, ((0, 1, 0), (0, 1))))
+    return load(_ONE, x, (places[pixel][0] + channel, _NO_BOUNDS))
 
 
 @inlined
@@ -63,7 +64,7 @@ def product(name: str, result: Tile, terms_at_once: int, is_pointwise: bool) -> 
     under_tap = _for_each(tall, _under_tap, _joined)
     elements, insides = (_for_each(tall, function, stacked) for function in (_element, _inside))
     written, row = Static(result), Static(result._replace(axes=(Axis(), Axis(lanes))))
-    lines = Static(Tile((Axis(max(lanes // 16, 1)), Axis())))
+    lines = Static(Tile((Axis(max(lanes // _LANES_IN_A_CACHE_LINE, 1)), Axis())))
 
     def body(
         item: int, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer, counts: Scalars,
@@ -72,7 +73,8 @@ def product(name: str, result: Tile, terms_at_once: int, is_pointwise: bool) -> 
         (pixels, filters, channels, taps), (of_x, of_w, of_residual, of_y) = sizes, views
         axes, window, slides, dilations, befores, extents = windows
         band, group, run, within = unravel(item, counts)
-        top = (band * counts[2][0] + within) * tall
+        tiles_in_band = counts[2][0]  # a Divisor's value
+        top = (band * tiles_in_band + within) * tall
         if top >= pixels:
             return
         first, remaining = group * filters + run * lanes, filters - run * lanes
@@ -90,7 +92,7 @@ def product(name: str, result: Tile, terms_at_once: int, is_pointwise: bool) -> 
                 some = zeros
                 for channel in range(start, min(start + terms_at_once, channels)):
                     at = weights_at + channel * of_w[1]
-                    prefetch(lines, w, (at + _ROWS_AHEAD * of_w[1], ((0, lanes, 16), (0, 1))))
+                    prefetch(lines, w, (at + _ROWS_AHEAD * of_w[1], ((0, lanes, _LANES_IN_A_CACHE_LINE), (0, 1))))
                     weights = load(row, w, (at, ((0, 1, 0), (0, remaining))))
                     some = some + elements(0, (x, places, group * channels + channel)) * weights
                 of_tap = of_tap + some

@@ -4,6 +4,7 @@ import inspect
 import pickle
 from unittest import mock
 
+import numpy as np
 import onnx
 import pytest
 from interop_tools import torch_device, values
@@ -40,6 +41,7 @@ USUAL = [
 UNUSUAL = [
     ("conv", {"x": (5, 6, 4), "w": (2, 2, 2, 3), "bias": (2,)}, {"padding": "same", "stride": 2, "groups": 2, **LAST}),
     ("conv", {"x": (2, 4, 5), "w": (4, 4, 2)}, {"padding": [(2, 1)], "padding_mode": "symmetric"}),
+    ("conv", {"x": (2, 4, 5), "w": (4, 4, 2)}, {"padding": [(0, 3)], "padding_mode": "circular"}),
     ("conv_transpose", {"x": (2, 4, 5), "w": (4, 4, 2)}, {"padding": [(0, 1)], "dilation": 3, "output_padding": 2}),
     ("conv_transpose", {"x": (2, 4, 5), "w": (4, 4, 3)}, {"padding": "same", "stride": 2}),
     ("batch_norm", {"x": X, "mean": (6,), "inv_std": (1, 1, 1, 6)}, LAST),
@@ -223,3 +225,53 @@ def test_bad_arguments_are_named(is_transformed):
         ):
             with pytest.raises(error, match=words):
                 call()
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.w = function, torch.tensor(values(2, 4, 3, 3))
+
+    def forward(self, x):
+        return self.function(x, self.w)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("function", "is_pinned"),
+    [
+        (lambda x, w: ours.resize(x, 16, mode="nearest"), False),
+        (lambda x, w: ours.conv(x, w, padding=1, padding_mode="circular"), False),
+        (lambda x, w: ours.conv(x, w, stride=2, padding="same"), True),
+        (lambda x, w: ours.avg_pool(x, x.shape[2:]), True),
+        (lambda x, w: ours.avg_pool(x, 2, stride=1, padding="same"), True),
+    ],
+)
+def test_a_traced_export_is_right_for_other_lengths_or_fails(tmp_path, function, is_pinned):
+    model, path, (x, other) = Calling(function), tmp_path / "n.onnx", (values(2, 4, n, n) for n in (8, 11))
+    torch.onnx.export(model, (torch.tensor(x),), path, input_names=["x"], dynamic_axes={"x": [2, 3]}, dynamo=False)
+    if is_pinned:
+        with pytest.raises(Exception, match="Split"):
+            by_onnxruntime(path, other)
+    x = x if is_pinned else other
+    torch.testing.assert_close(torch.tensor(by_onnxruntime(path, x)[0]), model(torch.tensor(x)))
+
+
+def test_the_definitions_at_kinks_with_a_wide_bias_and_for_an_empty_batch():
+    def gradients(function, x):
+        return [torch.autograd.grad(function(x).float().sum() * 40, x, create_graph=flag) for flag in (False, True)]
+
+    for function in (ours.relu6, ours.hardswish):
+        torch.testing.assert_close(*gradients(function, torch.tensor([-3.0, 0, 3, 6], requires_grad=True)))
+    x, w = torch.ones(2000, 8, dtype=torch.float16), torch.ones(2, 8, dtype=torch.float16)
+    torch.testing.assert_close(*gradients(lambda bias: ours.linear(x, w, bias), torch.ones(2, requires_grad=True)))
+    empty, running = torch.ones(0, 4, 3), {"running_mean": torch.ones(4), "running_var": torch.ones(4)}
+    with torch.autograd.forward_ad.dual_level():
+        assert ours.group_norm(ours.batch_norm_training(empty, **running).y, 2).shape == empty.shape
+    assert torch.cat(list(running.values())).tolist() == [1] * 8
+
+
+def test_a_numpy_number_as_an_option_of_a_compiled_call():
+    x = torch.tensor(values(*X))
+    compiled = torch.compile(lambda x: ours.max_pool(x, np.int64(2)), backend="aot_eager")
+    torch.testing.assert_close(compiled(x), torch.nn.functional.max_pool2d(x, 2))

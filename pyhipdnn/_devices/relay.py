@@ -1,15 +1,13 @@
 """Shares short kernels among threads that stay awake between them.
 
-Waking a thread can take longer than a layer does, above all in a virtual machine. So a helper watches for more work for
-about a millisecond, in machine code and without the GIL, and gives its core to anyone else who wants it.
+Waking a thread can take longer than a layer does, above all in a virtual machine. So a helper watches for more work, in
+machine code and without the GIL. It gives its core to anyone who wants it, and stops after about a millisecond on it.
 """
 
-import contextlib
 import ctypes
 import functools
 import os
 import threading
-from collections import deque
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -17,11 +15,12 @@ from llvmlite import binding as llvm
 from pyhipdnn._devices import threads
 
 _IDLE_TURNS = 4000
+_WATCHING = 6
 _PROGRAM = """
 declare i32 @sched_yield()
 
-; The board is {parts not taken, parts finished, parts, items, kernel, arguments}. The last four stay as they are
-; while any part is unfinished, so they are read only after a part has been taken.
+; The board is {parts not taken, parts finished, parts, items, kernel, arguments, helpers watching}. The four of the
+; job stay as they are while any part is unfinished, so they are read only after a part has been taken.
 define internal i1 @take_part(ptr %board) {
   %left = load atomic i64, ptr %board monotonic, align 8
   %is_any = icmp sgt i64 %left, 0
@@ -57,7 +56,7 @@ define void @lead(ptr %board, i64 %parts, i64 %items, i64 %kernel, ptr %argument
   %b = insertvalue {i64, i64, i64, i64, ptr} %a, i64 %items, 2
   %c = insertvalue {i64, i64, i64, i64, ptr} %b, i64 %kernel, 3
   %job = insertvalue {i64, i64, i64, i64, ptr} %c, ptr %arguments, 4
-  store {i64, i64, i64, i64, ptr} %job, ptr %at_finished
+  store {i64, i64, i64, i64, ptr} %job, ptr %at_finished  ; its first field says that none is finished
   store atomic i64 %parts, ptr %board release, align 8
   br label %work
 work:
@@ -76,6 +75,8 @@ leave:
 
 define void @help(ptr %board, ptr %waiting_tasks, i64 %patience) {
 start:
+  %at_watching = getelementptr i64, ptr %board, i64 6
+  %came = atomicrmw add ptr %at_watching, i64 1 monotonic
   br label %work
 work:
   %turns = phi i64 [%patience, %start], [%patience, %work], [%fewer, %wait]
@@ -90,6 +91,7 @@ wait:
   %stays = and i1 %is_patient, %is_free
   br i1 %stays, label %work, label %leave
 leave:
+  %went = atomicrmw sub ptr %at_watching, i64 1 monotonic
   ret void
 }
 """
@@ -104,6 +106,7 @@ class Relay:
         self._lead = self._function("lead", pointer, whole, whole, whole, ctypes.c_char_p)
         self._help = self._function("help", pointer, pointer, whole)
         self._reset()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # a helper may still be watching as the interpreter ends
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
@@ -111,13 +114,8 @@ class Relay:
         return ctypes.CFUNCTYPE(None, *parameters)(self._code.get_function_address(name))
 
     def _reset(self) -> None:
-        self._board, self._leader = (ctypes.c_int64 * 6)(), threading.Lock()
-        self._helpers = threads.thread_count() - 1
-        self._asleep = deque(range(self._helpers))
-
-    def _watch(self) -> None:
-        self._help(self._board, ctypes.byref(threads.pool_is_wanted), _IDLE_TURNS)
-        self._asleep.append(0)
+        self._board, self._leader = (ctypes.c_int64 * (_WATCHING + 1))(), threading.Lock()
+        self._watch = functools.partial(self._help, self._board, ctypes.byref(threads.pool_is_wanted), _IDLE_TURNS)
 
     def run(self, kernel: int, arguments: bytes, items: int, parts: int) -> bool:
         """`kernel` is an address. While another thread has the helpers, it runs nothing and returns False."""
@@ -125,10 +123,9 @@ class Relay:
             return False
         with self._leader:
             threads.pool_is_wanted.value = False
-            with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, so all runs here
-                while len(self._asleep) > max(self._helpers - parts + 1, 0):
-                    threads.pool().submit(self._watch)
-                    self._asleep.pop()
+            wanted, tasks = min(parts, threads.thread_count()) - 1, threads.tasks()
+            for _ in range(wanted - self._board[_WATCHING] - tasks.qsize()):
+                tasks.put(self._watch)
             self._lead(self._board, parts, items, kernel, arguments)
         return True
 

@@ -4,9 +4,10 @@ import contextlib
 import ctypes
 import functools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 
 pool_is_wanted = ctypes.c_int64()
 """Tells the helpers of `relay.py` to stop watching, and to give their threads back."""
@@ -21,12 +22,22 @@ def thread_count() -> int:
 
 
 @functools.cache
-def pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="pyhipdnn")
+def tasks() -> SimpleQueue[Callable[[], None]]:
+    """The pool's threads run whatever is put here. Ctrl-C within an executor's `submit` could leave it locked."""
+    waiting = SimpleQueue[Callable[[], None]]()
+
+    def serve() -> None:
+        while True:
+            waiting.get()()
+
+    with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, so the caller does all the work
+        for _ in range(thread_count() - 1):
+            threading.Thread(target=serve, name="pyhipdnn", daemon=True).start()
+    return waiting
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.cache_clear)  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=tasks.cache_clear)  # a child has none of its parent's threads
 
 
 def split(work: Callable[[int, int], object], count: int, parts: int) -> None:
@@ -44,17 +55,26 @@ def split(work: Callable[[int, int], object], count: int, parts: int) -> None:
                 return
             work(*taken)
 
-    helpers: list[Future[None]] = []
-    pool_is_wanted.value |= parts > 1
+    def assist(turn: threading.Lock) -> None:
+        with turn:
+            try:
+                take_ranges()
+            except BaseException as error:
+                errors.append(error)
+
+    errors: list[BaseException] = []
+    turns = [threading.Lock() for _ in range(min(parts, thread_count()) - 1)]
     try:
-        with contextlib.suppress(RuntimeError):  # the interpreter is shutting down, so all runs here
-            for _ in range(min(parts, thread_count()) - 1):
-                helpers.append(pool().submit(take_ranges))
+        for turn in turns:
+            pool_is_wanted.value = True
+            tasks().put(functools.partial(assist, turn))
         take_ranges()
     finally:
         # Even after Ctrl-C, no thread may still be writing once the caller frees its arrays. A helper that has not
         # started is not waited for, so a busy pool does not stall its callers.
         ranges.clear()
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in filter(None, errors):
-        raise error
+        for turn in turns:
+            with turn:
+                pass
+    if errors:
+        raise errors[0]

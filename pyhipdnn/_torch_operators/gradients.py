@@ -110,3 +110,9 @@ GRADIENTS: dict[str, Gradients] = {
     **{name: _from_shape(getattr(pools, f"{name}_backward")) for name in ("avg_pool", "adaptive_avg_pool")},
     "resize": _from_shape(resize_backward),
 }
+KEPT_RESULTS = {
+    **dict.fromkeys(("softmax", "log_softmax"), slice(1)),
+    **dict.fromkeys(("max_pool", "adaptive_max_pool"), slice(1, 2)),
+    "batch_norm_training": slice(1, 3),
+}
+"""Of an operator's results, those that its gradient reads."""

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,8 @@ from pyhipdnn._core.problem import OPERATORS
 from pyhipdnn._torch_backend.autograd import Order, differentiated, in_order, is_plain
 from pyhipdnn._torch_operators import elementwise
 from pyhipdnn._torch_operators.definitions import needs_definition, norms, products, sampling
-from pyhipdnn._torch_operators.gradients import GRADIENTS, has_kernels
+from pyhipdnn._torch_operators.definitions.parts import pinned
+from pyhipdnn._torch_operators.gradients import GRADIENTS, KEPT_RESULTS, has_kernels
 from pyhipdnn._torch_operators.options import decoded, encoded, example
 
 Named = dict[str, Any]
@@ -101,9 +103,11 @@ class LayerOperators:
         (inputs, options), (symbols, text) = self._named(arguments), arguments[-2:]
         described: Named = {name: None if x is None else _described(name, x) for name, x in inputs.items()}
         problem = self.kind(**described, **decoded(list(map(example, symbols)), text))
-        for name, value in options.items():
-            if name != "size":  # the definitions take every other length from the problem
-                _fix_symbols(value)
+        if others := encoded({name: value for name, value in options.items() if name != "size"})[0]:
+            # The definitions take these lengths from the problem.
+            for symbol in others:
+                int(symbol)  # Dynamo guards it
+            inputs["x"] = pinned(inputs["x"])
         with torch.autocast(arguments[0].device.type.replace("meta", "cpu"), enabled=False):
             return _each(self._definition(problem, options, **inputs))
 
@@ -113,8 +117,8 @@ class LayerOperators:
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
         named, options = self._named(inputs)
         # What the gradient does not read is not kept, and so the caller may change it in place.
-        unread = (*self.kind.UPDATED, *["residual"] * (not options.get("activation")))
-        results = output[:1] if self.name.endswith("softmax") else output[1:3]
+        unread = self.kind.UPDATED if options.get("activation") else (*self.kind.UPDATED, "residual")
+        results = output[KEPT_RESULTS.get(self.name, slice(0))]
         ctx.mark_non_differentiable(*output[1:])
         ctx.save_for_backward(*(None if name in unread else x for name, x in named.items()), *results)
         ctx.options = inputs[-2:]
@@ -152,14 +156,6 @@ def _described(name: str, x: Tensor) -> descriptions.Tensor:
     return descriptions.Tensor.dense(dtype, tuple(map(example, x.shape)))
 
 
-def _fix_symbols(value: Any) -> None:
-    if isinstance(value, list):
-        for entry in value:
-            _fix_symbols(entry)
-    elif isinstance(value, torch.SymInt | Tensor):
-        int(value)
-
-
 def _autocast(inputs: Named) -> Named:
     """As PyTorch casts the arguments of its own products."""
     place = inputs["x"].device.type
@@ -188,6 +184,9 @@ def _call(name: str, /, *arguments: Any, **keywords: Any) -> list[Tensor]:
     return _LAYERS[name].call(*arguments, **keywords)
 
 
+_untraced_call = torch.compiler.disable(lambda *given, **named: _call(*given, **named))  # type: ignore[no-untyped-call, unused-ignore]
+
+
 def with_autograd(original: Callable[..., Any], results: Any = None) -> Callable[..., Any]:
     """The public function for tensors. `results` is the named tuple for several."""
     name = original.__name__
@@ -196,7 +195,9 @@ def with_autograd(original: Callable[..., Any], results: Any = None) -> Callable
     def function(*arguments: Any, **keywords: Any) -> Any:
         if isinstance(activation := keywords.get("activation"), Activation):
             keywords["activation"] = {"name": activation.name, **activation.parameters}
-        found = _call(name, *arguments, **keywords)
+        # Dynamo would make a tensor of a NumPy number.
+        has_numpy = any(isinstance(each, (np.generic, np.ndarray)) for each in (*arguments, *keywords.values()))
+        found = (_untraced_call if has_numpy else _call)(name, *arguments, **keywords)
         return found[0] if len(found) == 1 else results(*found)
 
     function.__name__ = function.__qualname__ = name

@@ -53,6 +53,6 @@ _read_without_symbols = functools.lru_cache(1024)(functools.partial(_read, ()))
 def example(length: Any) -> int:
     """Its value in the example that is being traced. The trace is not tied to that value."""
     if isinstance(length, torch.SymInt):
-        return int(length.node.hint)
+        return 2 if length.node.hint is None else int(length.node.hint)  # one that the data decides has none
     with warnings.catch_warnings(action="ignore"):  # to torch.jit.trace a length is a tensor
         return int(length)

@@ -79,4 +79,5 @@ def test_a_helper_joins_the_relay_and_then_goes_back_to_sleep():
     while len(idents) < 2 and time.monotonic() < deadline:
         relayed(work, 8, 8)
     assert len(idents) >= 2
-    assert threads.pool().submit(lambda: True).result(20)
+    threads.tasks().put((is_back := threading.Event()).set)
+    assert is_back.wait(20)

@@ -1,7 +1,7 @@
 """Our functions in PyTorch's own operators, for transforms, export, second derivatives and the shapes of results.
 
 A layer's definition takes its Problem, the options as the caller gave them, and its inputs by name. Lengths may be
-symbols while PyTorch traces. The Problem then has the traced example's, so `fix_lengths` must precede any use of those.
+symbols while PyTorch traces. The Problem then has the traced example's, so a definition that uses those calls `pinned`.
 """
 
 import torch

@@ -16,6 +16,17 @@ def _clamp(x: Tensor, lower: float, upper: float, negative_slope: float) -> Tens
     return torch.where(x <= lower, lower + negative_slope * (x - lower) if negative_slope else lower, capped)
 
 
+# PyTorch's own have the other slope at their upper kinks, which does not matter to an export.
+def _relu6(x: Tensor) -> Tensor:
+    return functional.relu6(x) if torch.onnx.is_in_onnx_export() else _clamp(x, 0.0, 6.0, 0.0)
+
+
+def _hardswish(x: Tensor) -> Tensor:
+    if torch.onnx.is_in_onnx_export():
+        return functional.hardswish(x)
+    return torch.where(x > 3, x, (middle := _clamp(x, -3.0, 3.0, 0.0)) * (middle + 3) / 6)
+
+
 def _rectified_power(x: Tensor, shift: float, scale: float, exponent: float) -> Tensor:
     base = shift + scale * x
     return torch.where(base <= 0, 0.0, torch.where(base <= 0, 1.0, base) ** exponent)  # no NaN, even in the gradient
@@ -36,7 +47,9 @@ def local_response_norm(
 
 
 DEFINITIONS: dict[str, Callable[..., Tensor]] = {
-    **{name: getattr(functional, name) for name in ("relu", "leaky_relu", "elu", "relu6", "hardswish", "mish")},
+    **{name: getattr(functional, name) for name in ("relu", "leaky_relu", "elu", "mish")},
+    "relu6": _relu6,
+    "hardswish": _hardswish,
     **{"identity": torch.clone, "abs": torch.abs, "sigmoid": torch.sigmoid, "clamp": _clamp},
     "tanh": lambda x, alpha, beta: beta * torch.tanh(alpha * x),
     "softplus": lambda x, beta: functional.softplus(x, beta, threshold=40),

@@ -1,5 +1,6 @@
 """The norms and softmax."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +40,9 @@ def batch_norm_training(
     mean, variance = (each.detach().flatten() for each in statistics)
     count = x.numel() // max(problem.parameter_shape[0], 1)
     updated = [
-        cast(old.detach() * (1 - problem.momentum) + problem.momentum * new.reshape(old.shape), old.dtype)
+        cast(wide(old.detach()) * (1 - problem.momentum) + problem.momentum * new.reshape(old.shape), old.dtype)
+        if problem.x.size
+        else old.clone()
         for old, new in ((running_mean, mean), (running_var, variance * count / (count - 1)))
         if old is not None
     ]
@@ -48,7 +51,9 @@ def batch_norm_training(
 
 def group_norm(problem: Any, options: dict[str, Any], x: Tensor, **parameters: Any) -> Tensor:
     usual = moved(wide(x), problem.channel_axis, 1)
-    grouped = usual.reshape(usual.shape[0], problem.group_count, -1)
+    grouped = usual.reshape(
+        usual.shape[0], problem.group_count, math.prod(usual.shape[1:]) // max(problem.group_count, 1)
+    )
     y = _standardised(grouped, [2], problem.eps)[0].reshape(usual.shape)
     return _finished(problem, x, moved(y, 1, problem.channel_axis), **parameters)
 

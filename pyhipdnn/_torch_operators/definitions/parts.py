@@ -9,9 +9,13 @@ from torch import Tensor
 from pyhipdnn._torch_operators.definitions.elementwise import DEFINITIONS
 
 
-def fix_lengths(lengths: Iterable[Any]) -> list[int]:
-    """Tells PyTorch that what it is tracing holds for these lengths only."""
-    return [int(n) for n in lengths]
+def pinned(x: Tensor) -> Tensor:
+    """Ties what PyTorch is tracing to the example's lengths, other than the batch's."""
+    for axis in range(1, x.dim()):
+        length = int(x.shape[axis])  # Dynamo guards this, and torch.jit.trace only warns
+        if torch._C._is_tracing():
+            (x,) = x.split([length], axis)  # type: ignore[no-untyped-call]
+    return x
 
 
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 from pyhipdnn._ops.pool.windows import Windows
-from pyhipdnn._torch_operators.definitions.parts import along, cast, fix_lengths, moved, wide
+from pyhipdnn._torch_operators.definitions.parts import along, cast, moved, pinned, wide
 
 
-def _is_pytorchs(problem: Any, options: dict[str, Any], x: Tensor) -> bool:
-    """Of sliding windows."""
-    if options["padding"] == "same" and max(problem.stride) > 1:
-        fix_lengths(x.shape[2:])
+def _usual(problem: Any, options: dict[str, Any], x: Tensor) -> Tensor:
+    """For sliding windows, as (N, C, ...)."""
+    follows_lengths = options["padding"] == "same" and max(problem.stride) > 1
+    return moved(pinned(x) if follows_lengths or not _is_pytorchs(problem) else x, problem.channel_axis, 1)
+
+
+def _is_pytorchs(problem: Any) -> bool:
     axes = zip(problem.windows, problem.window, strict=True)
     return all(w.before == w.after <= taps // 2 and w.dilation == 1 and taps <= w.extent for w, taps in axes)
 
@@ -42,7 +46,6 @@ def _table(values: Any, x: Tensor) -> Tensor:
 
 
 def _searched(problem: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-    fix_lengths(x.shape[2:])
     positions = np.zeros((1, 1), np.int64)
     for windows in problem.windows:
         taps = _taps(windows)
@@ -63,7 +66,8 @@ def _pooled(problem: Any, found: Any) -> Any:
 
 
 def max_pool(problem: Any, options: dict[str, Any], x: Tensor) -> Any:
-    if _is_pytorchs(problem, options, x := moved(x, problem.channel_axis, 1)):
+    x = _usual(problem, options, x)
+    if _is_pytorchs(problem):
         return _pooled(problem, _sliding(problem, "max_pool", x, return_indices=problem.return_indices))
     return _pooled(problem, _searched(problem, x))
 
@@ -77,17 +81,16 @@ def _averaged_along(problem: Any, x: Tensor, axis: int) -> Tensor:
     taps = _taps(windows := problem.windows[axis - 2])
     is_inside = (taps >= 0) & (taps < windows.extent)
     counts = (taps < windows.extent + windows.after if problem.count_include_pad else is_inside).sum(1)
-    values = x.movedim(axis, -1)[..., _table(taps.clip(0, windows.extent - 1), x)]
-    return (torch.where(_table(is_inside, x), values, 0).sum(-1) / _table(counts, x)).movedim(-1, axis)
+    values = moved(x, axis, x.dim() - 1)[..., _table(taps.clip(0, windows.extent - 1), x)]
+    return moved(torch.where(_table(is_inside, x), values, 0).sum(-1) / _table(counts, x), x.dim() - 1, axis)
 
 
 def avg_pool(problem: Any, options: dict[str, Any], x: Tensor) -> Tensor:
-    y = moved(wide(x), problem.channel_axis, 1)
+    y = _usual(problem, options, wide(x))
     # On a GPU, PyTorch's gradient of a padded average in channels-last has been wrong.
-    if _is_pytorchs(problem, options, y):
+    if _is_pytorchs(problem):
         y = _sliding(problem, "avg_pool", y.contiguous(), count_include_pad=problem.count_include_pad)
     else:
-        fix_lengths(y.shape[2:])
         y = functools.reduce(functools.partial(_averaged_along, problem), range(2, y.dim()), y)
     return cast(moved(y, 1, problem.channel_axis), x.dtype)
 
@@ -100,13 +103,14 @@ def adaptive_avg_pool(problem: Any, options: dict[str, Any], x: Tensor) -> Tenso
 def _resized_along(problem: Any, x: Tensor, axis: int, size: Any) -> Tensor:
     """Positions are whole fractions, since PyTorch's rounded scale takes other elements for some lengths."""
     index, extent = torch.arange(size, device=x.device), x.shape[axis]
+    size = index[-1] + 1  # as a tensor, which every tracer can follow
     if problem.coordinates == "half_pixel":
         numerators, denominator = (2 * index + 1) * extent - size, 2 * size
     elif problem.coordinates == "align_corners":
-        numerators, denominator = index * (extent - 1), size - 1 if size > 1 else 1
+        numerators, denominator = index * (extent - 1), (size - 1).clamp(min=1)
     else:
         numerators, denominator = index * extent, size
-    numerators = numerators.clamp(min=0).clamp(max=(extent - 1) * denominator)
+    numerators = torch.minimum(numerators.clamp(min=0), (extent - 1) * denominator)
     lower, rest = numerators // denominator, numerators % denominator
     if problem.mode == "nearest":
         return x.index_select(axis, lower if problem.coordinates == "asymmetric" else lower + (2 * rest >= denominator))
@@ -129,4 +133,5 @@ def resize(problem: Any, options: dict[str, Any], x: Tensor) -> Tensor:
 
 
 def _is_doubled(extent: Any, size: Any) -> bool:
-    return bool(size == 2 * extent)
+    """For every input that the trace may get."""
+    return not torch._C._is_tracing() and statically_known_true(size == 2 * extent)
