@@ -18,14 +18,14 @@ def along(axis: int, tile: Tile, numbers: Iterable[int]) -> Static:
 
 @inlined
 def _in_plane(outer: int, row: int, column: int, channel: int, shape: Scalars) -> Scalars:
-    height, width, _, _, size = shape
+    height, width, _, _, _, size = shape
     return outer * size, ((row, height, width), (column, width))
 
 
 @inlined
 def _in_pixels(outer: int, row: int, column: int, channel: int, shape: Scalars) -> Scalars:
-    height, width, channels, row_size, size = shape
-    return outer * size, ((row, height, row_size), (column, width, channels), (channel, channels))
+    height, width, channels, pixel_size, row_size, size = shape
+    return outer * size, ((row, height, row_size), (column, width, pixel_size), (channel, channels))
 
 
 def paired_places(first: tuple[int, int], second: tuple[int, int], tile: Tile) -> Any:

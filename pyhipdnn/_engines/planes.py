@@ -14,8 +14,10 @@ class Planes(NamedTuple):
     inner: int
     """The channels if they are last, else 1."""
 
-    def described(self, height: int, width: int) -> tuple[int, ...]:
-        return height, width, self.inner, width * self.inner, height * width * self.inner
+    def described(self, height: int, width: int, pixel_size: int = 0) -> tuple[int, ...]:
+        """`pixel_size` is for a slice of the channels."""
+        pixel_size = pixel_size or self.inner
+        return height, width, self.inner, pixel_size, width * pixel_size, height * width * pixel_size
 
 
 def dense_planes(tensors: Collection[Tensor], channel_axis: int, spatial: Sequence[int]) -> Planes | None:
@@ -25,3 +27,13 @@ def dense_planes(tensors: Collection[Tensor], channel_axis: int, spatial: Sequen
     if share_dense_order(tensors, (0, *spatial, channel_axis)):
         return Planes(shape[0], shape[channel_axis])
     return None
+
+
+def with_all_channels(tensor: Tensor, channel_axis: int, spatial: Sequence[int]) -> Tensor:
+    """The dense channels-last image that this is some channels of, or else the tensor itself."""
+    steps = [tensor.strides[axis] for axis in (0, *spatial) if tensor.shape[axis] > 1]
+    if not steps or not 1 < tensor.shape[channel_axis] < (count := steps[-1] // tensor.itemsize):
+        return tensor
+    shape = (*tensor.shape[:channel_axis], count, *tensor.shape[channel_axis + 1 :])
+    whole = Tensor(tensor.dtype, shape, tensor.strides, tensor.alignment)
+    return whole if whole.is_dense((0, *spatial, channel_axis)) else tensor

@@ -19,6 +19,8 @@ VARIANTS = {
     "activation x=f16:1203@2 activation=relu": "dense-8x1",
     "activation x=f32:2x12x7x3 activation=identity out=f32:2x12x7x3:last": "transpose-4x1",
     "activation x=f16:2x16x5x8:last activation=identity out=f16:2x16x5x8": "transpose-8x8",
+    "activation x=f16:2x3x5x8 activation=identity out=f16:2x3x5x8:last": "interleave-3x8",
+    "activation x=f32:3x3x7x6 activation=identity out=f32:3x3x7x6:last": "interleave-3x2",
     f"batchnorm x=f32:5x3x4x102 {PARAMETERS.format(3)}": "dense-2x4-one",
     f"batchnorm x=f16:21x5x7x7 {PARAMETERS.format(5)} residual=f16:21x5x7x7": "dense-2x8-two",
     f"batchnorm x=f16:5x24x7x9:last {PARAMETERS.format(24)}": "dense-4x4-consecutive",
@@ -64,6 +66,7 @@ VARIANTS = {
     "layer_norm_backward dy=f16:7x200 x=f16:7x200 weight=f16:200": "runs-4x8-of8-held",
     "softmax x=f16:2x40008": "runs-4x8-of128-parts",
     "resize_backward dy=f16:1x16x9x5:last x_shape=1,16,4,7": "looping",
+    "resize x=f16:2x8x5x6:last size=10,12 out=f16:2x8x10x12:2400,2,240,20": "pixels-8x2x2",
     "resize x=f16:1x3x6x8 size=12,16": "squares-4x8",
     "softmax x=f16:5x1001": "runs-16x1-of64-held",
 }

@@ -58,6 +58,7 @@ def full() -> Iterator[str]:
         yield f"activation x={dense} activation=relu {as_out}"
     for dtype in DTYPES:
         yield f"activation x={dtype}:37@1 activation=relu out={dtype}:37@1"
+        yield f"activation x={dtype}:2x3x5x8 activation=identity out={dtype}:2x3x5x8:last"
     yield from with_gradients("activation x=f32:scalar activation=relu")
 
 

@@ -12,6 +12,7 @@ from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 Pointwise = Activate | ActivateBackward
 _TRANSPOSE_PATCH = 4
+_COLOURS = 3
 _CPU_LANES = 32
 """Several vectors, so that one's polynomial fills the time that another's waits for its last step."""
 _ONLY_SELECT = ("identity", "relu", "absolute", "identity_backward", "relu_backward", "absolute_backward")
@@ -87,4 +88,11 @@ def _transposes(problem: Pointwise, device: Device) -> list[Candidate]:
     work = Work(
         problem.nbytes * 1.2, min(tall, wide) * x.itemsize, 2 * read.size, 60 + 4 * (tall + wide), 32 + read.size
     )
-    return [offer(f"transpose-{tile_name(read)}", launch, work, device)]
+    found = [offer(f"transpose-{tile_name(read)}", launch, work, device)]
+    if is_gpu and height == _COLOURS and (lanes := arguments.widest_chunk(x, problem.operands, width)) > 1:
+        tile = Tile((Axis(height), Axis(lanes)), lanes)
+        items, grid = tile.grid((outer, height, width))
+        launch = Launch("activation.interleave", (tile,), (Memory(x.dtype),) * 2, (grid,), items)
+        work = Work(problem.nbytes, lanes * x.itemsize, 2 * tile.size, 80)
+        found.append(offer(f"interleave-{tile_name(tile)}", launch, work, device))
+    return found

@@ -21,6 +21,8 @@ def full() -> Iterator[str]:
     for (shape, size), layout, mode, coordinates in itertools.product(_SIZES, LAYOUTS, _MODES, _COORDINATES):
         yield from with_gradients(f"resize x=f32:{shape}:{layout} size={size} mode={mode} coordinates={coordinates}")
     yield from with_gradients("resize x=f32:2x5x7x3 size=9,8 channel_axis=3")
+    for dtype, strides in (("f16", "2880,2,288,24"), ("f32", "5760,4,576,48")):  # 8 of a concatenation's 12 channels
+        yield f"resize x={dtype}:2x8x5x6:last size=10,12 out={dtype}:2x8x10x12:{strides}"
     for view, _, _ in awkward_views():
         yield from with_gradients(f"resize x={view} size=13,7")
 

@@ -6,7 +6,7 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer
-from pyhipdnn._engines.planes import dense_planes
+from pyhipdnn._engines.planes import dense_planes, with_all_channels
 from pyhipdnn._ops.resize import tiled
 from pyhipdnn._ops.resize.problem import Resizing
 from pyhipdnn._ops.resize.scales import scales_of
@@ -15,8 +15,12 @@ from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 
 def specialised(problem: Resizing, device: Device) -> list[Candidate]:
-    planes = dense_planes((problem.first, problem.out), problem.channel_axis, problem.spatial_axes)
-    return tiled.candidates(problem, planes, device) if planes else []
+    """The result may be some channels of a concatenation, as in a U-Net."""
+    axes = problem.channel_axis, problem.spatial_axes
+    whole = with_all_channels(problem.out, *axes)
+    if not (planes := dense_planes((problem.first, whole), *axes)) or (planes.inner == 1 and whole != problem.out):
+        return []
+    return tiled.candidates(problem, planes, whole.shape[axes[0]] if planes.inner > 1 else 1, device)
 
 
 def general(problem: Resizing, device: Device) -> Candidate:

@@ -28,21 +28,22 @@ class ResizedTile(NamedTuple):
     lanes: int = 1
 
 
-def candidates(problem: Resizing, planes: Planes, device: Device) -> list[Candidate]:
+def candidates(problem: Resizing, planes: Planes, pixel_size: int, device: Device) -> list[Candidate]:
+    """The result's pixels lie `pixel_size` elements apart."""
     scales = scales_of(problem, 2)
     if len(scales) > 2 or any(max(scale.ratio) > _LARGEST_TERM for scale in scales):
         return []
     if any(scale.largest_position >= SHORT_INDEX_LIMIT or scale.size > _LONGEST_AXIS for scale in scales):
         return []
-    return [tiled(problem, planes, scales, _share(problem, planes, device.traits), device)]
+    return [tiled(problem, planes, pixel_size, scales, _share(problem, planes, pixel_size, device.traits), device)]
 
 
-def _share(problem: Resizing, planes: Planes, traits: Traits) -> ResizedTile:
+def _share(problem: Resizing, planes: Planes, pixel_size: int, traits: Traits) -> ResizedTile:
     if not traits.is_gpu:
         lanes = arguments.cpu_lanes(problem.first, traits)
         return ResizedTile(2, 2, lanes) if planes.inner > 1 else ResizedTile(2, 2 * lanes)
     if planes.inner > 1:
-        lanes = arguments.widest_chunk(problem.first, problem.operands, planes.inner)
+        lanes = arguments.widest_chunk(problem.first, problem.operands, planes.inner, pixel_size)
         if problem.is_backward and problem.mode == "linear":
             return ResizedTile(2, 2, lanes) if lanes == 8 else ResizedTile(4, 4, lanes)
         return ResizedTile(8, 2, min(lanes, 4))
@@ -77,7 +78,9 @@ def _band(taps: tuple[range, ...], period: int, repeats: int, is_backward: bool)
     return Band(in_result if is_backward else in_x, tuple(own[0] for own in taken), max(map(len, taken)))
 
 
-def tiled(problem: Resizing, planes: Planes, scales: list[Scale], share: ResizedTile, device: Device) -> Candidate:
+def tiled(
+    problem: Resizing, planes: Planes, pixel_size: int, scales: list[Scale], share: ResizedTile, device: Device
+) -> Candidate:
     x, is_last, is_gpu, is_linear = problem.first, planes.inner > 1, device.traits.is_gpu, problem.mode == "linear"
     bands = tuple(
         _band(_taps(scale, is_linear), scale.ratio[0], max(each // max(scale.ratio), 1), problem.is_backward)
@@ -93,7 +96,7 @@ def tiled(problem: Resizing, planes: Planes, scales: list[Scale], share: Resized
     source = tile([band.source for band in bands], width, bands[1].step)
     result = tile([Axis(len(band.firsts)) for band in bands], columns, len(bands[1].firsts))
     counts = [-(-n // each) for n, each in zip((rows, columns, planes.inner), result.shape, strict=False)]
-    grid = (tuple(map(Divisor, counts)), planes.described(height, width), planes.described(rows, columns))
+    grid = (tuple(map(Divisor, counts)), planes.described(height, width), planes.described(rows, columns, pixel_size))
     axes = tuple((s.extent, s.advance, s.shift, s.denominator, *arguments.reals(x, 1 / s.denominator)) for s in scales)
     launch = Launch(
         "resize.tiled",
@@ -101,7 +104,7 @@ def tiled(problem: Resizing, planes: Planes, scales: list[Scale], share: Resized
         (Memory(x.dtype),) * 2,
         (grid, axes),
         planes.outer * math.prod(counts),
-        largest_index=max(source.shape[0] * width, result.shape[0] * columns) * planes.inner,
+        largest_index=max(source.shape[0] * width, result.shape[0] * columns) * pixel_size,
     )
     elements, accesses = source.size + result.size, source.size / source.chunk + result.size / result.chunk
     work = Work(problem.nbytes, result.chunk * x.itemsize, 5 * elements, 150 + 4 * accesses, 24 + elements, 0.25)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from pyhipdnn._ops.pointwise.problem import Pointwise
+from pyhipdnn._ops.resize.problem import Resize
 from pyhipdnn.graph._views import Buffer, Step, View
 
 CONCATENATE = "concatenate"
@@ -24,16 +25,19 @@ def write_into_concatenations(steps: list[Step]) -> list[Step]:
         may_move = step.purpose == CONCATENATE and source.buffer.is_temporary and source.buffer not in joined
         if may_move and source not in moves and source.is_all and uses[source.buffer] == {source}:
             # Most kernels are slower on a part with gaps than on a dense array and a copy of that.
-            suits_all = part.tensor == source.tensor
-            if suits_all or (part.dtype == source.dtype and _are_pointwise(users[source.buffer])):
+            may_have_gaps = all(_takes_gaps(user, source, part) for user in users[source.buffer])
+            if part.tensor == source.tensor or (part.dtype == source.dtype and may_have_gaps):
                 moves[source] = part
                 continue
         kept.append(step)
     return [moved(step, moves) for step in kept]
 
 
-def _are_pointwise(steps: list[Step]) -> bool:
-    return all(isinstance(step.problem, Pointwise) for step in steps)
+def _takes_gaps(step: Step, source: View, part: View) -> bool:
+    if isinstance(step.problem, Resize):
+        has_all_pixels = part.shape[2:] == part.buffer.tensor.shape[2:]
+        return step.views["out"] == source and part.tensor.order[-1] == 1 and has_all_pixels
+    return isinstance(step.problem, Pointwise)
 
 
 def moved(step: Step, moves: dict[View, View]) -> Step:
