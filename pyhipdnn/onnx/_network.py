@@ -19,7 +19,7 @@ from pyhipdnn.onnx._builder import Storage
 from pyhipdnn.onnx._file import Source
 from pyhipdnn.onnx._folding import Known
 from pyhipdnn.onnx._model import OnnxModel
-from pyhipdnn.onnx._plan import NetworkPlan, Weights, cheapest
+from pyhipdnn.onnx._plan import NetworkPlan, Weights, cheapest, run_calls
 from pyhipdnn.onnx._translation import Program, programs
 
 CACHED_PLANS = 16
@@ -70,7 +70,7 @@ class Network:
                 if is_captured:  # the caller's graph may outlive this network
                     captures.keep(plan)
                     _alive, workspace = captures.scratch(library, plan.workspace_size, device, stream)
-                    plan.run_calls(plan.calls(pointers, workspace), workspace, stream)
+                    run_calls(plan.calls(pointers, workspace), stream)
                 else:
                     workspace = self._workspace(plan)
                     with self._turns.taken(stream):

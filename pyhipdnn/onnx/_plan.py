@@ -22,7 +22,8 @@ from pyhipdnn.graph._views import Buffer, View
 from pyhipdnn.graph._workspace import Workspace
 from pyhipdnn.onnx._translation import Program
 
-Call = tuple[Run, list[int]]
+Call = tuple[Run, list[int], int]
+"""With the addresses of its operands and of its scratch."""
 _ZERO, _WORKSPACE, _FIRST_CALLER = range(3)
 
 
@@ -79,9 +80,8 @@ class NetworkPlan:
             except NotSupportedError as error:
                 raise NotSupportedError(f"{step.nodes[0]}: {error}") from None
         self.choices = [chosen[step.problem] for step in steps]
-        self._temporaries = Workspace(steps)
-        own = max((choice.cost.candidate.workspace_size for choice in self.choices), default=0)
-        self.workspace_size = self._temporaries.size + own
+        self._temporaries = Workspace(steps, [choice.cost.candidate.workspace_size for choice in self.choices])
+        self.workspace_size = self._temporaries.size
         buffers = {view.buffer for step in steps for view in step.views.values()}
         self.constants = {buffer: weights.get(buffer) for buffer in buffers if buffer.content}
         callers = {buffer: n for n, buffer in enumerate([*program.inputs.values(), *program.outputs], _FIRST_CALLER)}
@@ -108,29 +108,26 @@ class NetworkPlan:
 
     def calls(self, pointers: Sequence[int], workspace: int, part: slice = slice(None)) -> list[Call]:
         """`pointers` has the addresses of the inputs and then of the outputs."""
-        bases = (0, workspace, *pointers)
+        bases, scratch = (0, workspace, *pointers), self._temporaries.scratch_offsets
         return [
-            (choice.run, [bases[base] + offset for base, offset in places])
-            for places, choice in zip(self._places[part], self.choices[part], strict=True)
+            (choice.run, [bases[base] + offset for base, offset in places], workspace + own)
+            for places, choice, own in zip(self._places[part], self.choices[part], scratch[part], strict=True)
         ]
-
-    def run_calls(self, calls: Sequence[Call], workspace: int, stream: Stream) -> None:
-        _run_all(calls, workspace + self._temporaries.size, stream)
 
     def replay(self, pointers: Sequence[int], workspace: int, stream: Stream) -> None:
         """The first call in a workspace runs step by step, which warms the libraries. The second records."""
         if workspace != self._workspace:
             self._workspace, self._body = workspace, None
-            self.run_calls(self.calls(pointers, workspace), workspace, stream)
+            run_calls(self.calls(pointers, workspace), stream)
             return
         if not self._body:
-            calls, scratch = self.calls(pointers, workspace, slice(self._first, self._last)), self._temporaries.size
-            self._body = self._device.recorded(functools.partial(_run_all, calls, workspace + scratch))
-        self.run_calls(self.calls(pointers, workspace, slice(self._first)), workspace, stream)
+            calls = self.calls(pointers, workspace, slice(self._first, self._last))
+            self._body = self._device.recorded(functools.partial(run_calls, calls))
+        run_calls(self.calls(pointers, workspace, slice(self._first)), stream)
         self._body(stream)
-        self.run_calls(self.calls(pointers, workspace, slice(self._last, None)), workspace, stream)
+        run_calls(self.calls(pointers, workspace, slice(self._last, None)), stream)
 
 
-def _run_all(calls: Sequence[Call], scratch: int, stream: Stream) -> None:
-    for run, addresses in calls:
+def run_calls(calls: Sequence[Call], stream: Stream) -> None:
+    for run, addresses, scratch in calls:
         run(addresses, scratch, stream)

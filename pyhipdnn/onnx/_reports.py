@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pyhipdnn._core.features import layout_of
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
-from pyhipdnn.onnx._plan import Call, NetworkPlan
+from pyhipdnn.onnx._plan import Call, NetworkPlan, run_calls
 
 _CALLS, _SAMPLES = 4, 3
 
@@ -60,7 +60,7 @@ def profiled(plan: NetworkPlan, device: Device, pointers: Sequence[int], workspa
     report, steps = explained(plan, device), []
 
     def run(call: Call) -> None:
-        plan.run_calls([call], workspace, device.stream())
+        run_calls([call], device.stream())
 
     for step, call in zip(report.steps, plan.calls(pointers, workspace), strict=True):
         run(call)

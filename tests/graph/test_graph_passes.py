@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 from onnx_models import assert_agrees, by_onnxruntime, model, values
 
 from pyhipdnn._core.tensor import Tensor
-from pyhipdnn.graph import Graph, _passes
+from pyhipdnn.graph import Graph, _passes, _workspace
 from pyhipdnn.graph._emitter import temporary
-from pyhipdnn.graph._workspace import Workspace
 from pyhipdnn.onnx._builder import Storage
 from pyhipdnn.onnx._model import OnnxModel
 from pyhipdnn.onnx._reference import interpreted
@@ -107,6 +106,14 @@ def test_producers_write_into_a_concatenation_where_that_is_no_slower(batch, is_
     assert left_by("write_into_concatenations", nodes, batch, is_last) == left
 
 
+def test_a_resize_writes_into_some_channels_of_a_concatenation(device):
+    nodes = """n = Neg(x)  p = MaxPool<kernel_shape=[2,2]>(x)  r = Resize<mode="linear">(p, , scales)
+               y = Concat<axis=1>(r, n)"""
+    scales = np.float32([1, 1, 1.5, 1.5])
+    assert left_by("write_into_concatenations", nodes, scales=scales) == "Neg MaxPool Resize"
+    assert_agrees(net(nodes, scales=scales), device, values(2, 8, 3, 3))
+
+
 DENSE = """n = Neg(x)  a = Concat<axis=1>(x, n)  p = BatchNormalization(a, s, s, s, v)  c = Conv(p, narrowing)
            l = Concat<axis=1>(x, n, c)  q = Exp(l)  y = Concat<axis=1>(x, n, c, q)"""
 DENSE_WEIGHTS = {"s": values(16), "v": values(16) ** 2 + 1, "narrowing": values(8, 16, 1, 1) / 8}
@@ -142,7 +149,22 @@ def test_all_passes_together_change_no_result(nodes, batch, is_last):
 def test_memory_is_reused():
     nodes = "  ".join(["v0 = Relu(x)", *(f"v{n + 1} = Conv(v{n}, w)" for n in range(20)), "y = Relu(v20)"])
     program = translate(OnnxModel(net(nodes)), {"x": (x := Tensor.dense("float32", (8, 8, 3, 3)))}, Storage())
-    assert Workspace(program.steps).size == 2 * x.nbytes
+    assert _workspace.Workspace(program.steps).size == 2 * x.nbytes
+
+
+@settings(max_examples=100)
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(0, 700), st.sampled_from([0, 1, 20, 600])), max_size=40))
+def test_what_is_needed_at_once_shares_no_byte(needs):
+    rooms = [_workspace.Room(nbytes, first, first + life) for nbytes, first, life in needs]
+    size = _workspace._place(rooms)
+    for step in {room.first for room in rooms}:
+        used = [byte for r in rooms if r.first <= step <= r.last for byte in range(r.offset, r.offset + r.nbytes)]
+        assert len(used) == len(set(used) & set(range(size)))
+
+
+def test_small_temporaries_and_scratch_share_the_place_of_a_large_one():
+    rooms = [_workspace.Room(*each) for each in ((8, 0, 1), (2, 1, 2), (3, 2, 3), (3, 2, 3), (2, 3, 3))]
+    assert _workspace._place(rooms) == 10
 
 
 @settings(max_examples=200)
