@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
+from pyhipdnn._engines.blas import BLAS
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._engines.steps import copy_problem
 from pyhipdnn._engines.vendor import CuDNN, MIOpen
@@ -21,8 +22,8 @@ def selectable_kernels(problem: Problem, device: Device) -> Iterator[Kernel]:
     for step in dict.fromkeys(steps):
         for candidate in Handwritten().candidates(step, device):
             yield from candidate.kernels
-        for vendor in (MIOpen(), CuDNN()):
-            yield from vendor.helper_kernels(step, device)
+        for engine in (MIOpen(), CuDNN(), BLAS()):
+            yield from engine.helper_kernels(step, device)
 
 
 def _placements(problem: Problem) -> list[Problem]:

@@ -20,6 +20,7 @@ from pyhipdnn._core.errors import Unavailable
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compilers import CompilerProcess
 from pyhipdnn._devices.kernel_cache import Entry
+from pyhipdnn._engines.blas import BLAS
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._engines.steps import best
 from pyhipdnn._engines.vendor import CuDNN
@@ -122,6 +123,7 @@ def test_it_foresees_any_alignment_and_any_size_of_card(text, units):
     for placed in placed_anywhere(problem):
         for candidate in Handwritten().candidates(placed, actual):
             assert foreseen.issuperset(candidate.kernels), (placed, candidate)
+        assert foreseen.issuperset(BLAS().helper_kernels(placed, actual)), placed
 
 
 @pytest.mark.parametrize("text", SIXTEEN_BITS[-2:])
@@ -129,7 +131,7 @@ def test_it_foresees_what_every_engine_would_load(gpu, text):
     problem = Problem.parse(text)
     foreseen = set(selectable_kernels(problem, AbsentGPU(gpu.traits.arch)))
     candidates = survey(problem, gpu).candidates
-    assert len({candidate.engine for candidate in candidates if candidate.kernels}) == 2
+    assert len({candidate.engine for candidate in candidates if candidate.kernels}) >= 2
     assert [str(candidate) for candidate in candidates if not foreseen.issuperset(candidate.kernels)] == []
 
 

@@ -8,12 +8,25 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate, Engine
 from pyhipdnn._engines.blas.libraries import LOADERS
 from pyhipdnn._engines.blas.products import ENGINE
+from pyhipdnn.kernels.lang.launch import Kernel
 
 
 class BLAS(Engine):
     name = ENGINE
 
     def candidates(self, problem: Problem, device: Device) -> list[Candidate]:
+        if problem.part("blas") and device.traits.is_gpu:
+            LOADERS[device.traits.target]()
+        return self._planned(problem, device)
+
+    def helper_kernels(self, problem: Problem, device: Device) -> list[Kernel]:
+        """The handwritten kernels that the candidates need, found without the library or the device."""
+        try:
+            return [kernel for candidate in self._planned(problem, device) for kernel in candidate.kernels]
+        except Declined:
+            return []
+
+    def _planned(self, problem: Problem, device: Device) -> list[Candidate]:
         if not (products := problem.part("blas")):
             raise Declined("it runs only convolutions and products of matrices")
         if any(tensor and not tensor.size for tensor in problem.operands):

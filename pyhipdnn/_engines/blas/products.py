@@ -18,6 +18,7 @@ _SLOWDOWN_IN_16_BITS = {16: 1.0, 8: 1.8}
 """By the bytes that the matrices' lines are aligned to. Matrix units need wide loads."""
 _LEAST_WORKSPACE, LARGEST_WORKSPACE = 1 << 20, 32 << 20
 """Where a result has few elements, the libraries split its sums and keep the parts there."""
+_TERMS_IN_A_PART, _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT = 256, 32, 256 * 256
 
 
 def as_matrices(stack: Tensor) -> StoredMatrices | None:
@@ -36,17 +37,19 @@ def as_matrices(stack: Tensor) -> StoredMatrices | None:
 
 def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool) -> Candidate:
     """`c = a @ b`, for tensors that are `as_matrices`. c may have their compute dtype."""
-    library, sizes, traits = LOADERS[device.traits.target](), (*c.shape, a.shape[2]), device.traits
+    sizes, traits = (*c.shape, a.shape[2]), device.traits
     if max(sizes) > C_INT_MAX:
-        raise Declined(f"{library.title} counts with 32 bits, and a matrix has a side of {max(sizes)}")
+        raise Declined(f"BLAS counts with 32 bits, and a matrix has a side of {max(sizes)}")
     # BLAS writes by columns. A result that lies by rows is the product of the transposes, in the other order.
     is_swapped = _stored(c).is_transposed
     stacks = [tensor.arranged((0, 2, 1)) for tensor in (b, a, c)] if is_swapped else [a, b, c]
     (count, rows, columns), uses_tf32 = stacks[2].shape, allow_tf32 and a.dtype == "float32"
     gemm = Gemm(count, rows, columns, a.shape[2], *map(_stored, stacks), uses_tf32=uses_tf32)  # type: ignore[misc,arg-type]
-    room, index = min(max(128 * c.size, _LEAST_WORKSPACE), LARGEST_WORKSPACE), device.index
+    parts = min(a.shape[2] // _TERMS_IN_A_PART, _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT * traits.units // c.size)
+    room, index = min(max(4 * c.size * parts * (parts > 1), _LEAST_WORKSPACE), LARGEST_WORKSPACE), device.index
 
     def prepare() -> Run:
+        library = LOADERS[traits.target]()
         multiply, first, second = library.multiplier(gemm), int(is_swapped), int(not is_swapped)
         library.handle(index, device.stream().ptr)
 
