@@ -69,6 +69,10 @@ def _each(out: Any) -> tuple[Any, ...]:
     return out if isinstance(out, tuple) else () if out is None else (out,)
 
 
+def _given(arrays: Sequence[Any]) -> list[Any]:
+    return [array for array in arrays if array is not None]
+
+
 class ChosenWork(NamedTuple):
     run: Run
     workspace_size: int
@@ -107,7 +111,8 @@ class Prepared:
         arrays = (*request.inputs, *request.outputs, workspace)
         libraries = {find_library("an array", array) for array in arrays if array is not None}
         writes = bool(given or self._updated) or workspace is not None
-        self._is_simple = libraries == {library} and not library.needs_notice(writes=writes)
+        self._has_one_library = libraries == {library}
+        self._is_simple = self._has_one_library and not library.needs_notice(writes=writes)
 
     def overlaps(self, pointers: Sequence[int]) -> bool:
         """Whether an output shares memory with an input in a way that needs a temporary."""
@@ -145,9 +150,14 @@ class Prepared:
         if self._is_simple:
             work(pointers, scratch, stream)
         else:
-            with in_order(device, stream, inputs, (*given, workspace, *(inputs[index] for index in self._updated))):
+            written = (*given, workspace, *[inputs[index] for index in self._updated])
+            if self._has_one_library:  # so one stream, which needs no ordering
                 work(pointers, scratch, stream)
-            results = (*given, *(library.deliver(array, inputs[0]) for array in results[len(given) :]))
+                library.queued(device, _given(inputs), _given(written))
+            else:
+                with in_order(device, stream, inputs, written):
+                    work(pointers, scratch, stream)
+            results = (*given, *[library.deliver(array, inputs[0]) for array in results[len(given) :]])
         return results[0] if len(results) == 1 else self._results(results)
 
     def _check_workspace(self, address: int, needed: int, pointers: Sequence[int]) -> None:

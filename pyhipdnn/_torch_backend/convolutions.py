@@ -27,14 +27,18 @@ def _layer(x: Tensor, w: Tensor, bias: Tensor | None, forward: Call, of_x: Call,
         raise ValueError("the input has no batch axis")
     axes = (0, *range(2, x.dim()))
 
-    def backward(needed: Sequence[bool], dy: Tensor, x: Tensor, w: Tensor) -> tuple[Any, ...]:
-        return needed[0] and of_x(dy, x, w), needed[1] and of_w(dy, x, w), needed[2] and dy.sum(axes)
+    def with_casts(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Sequence[Tensor]]:
+        """As autocast would, but without nodes of their own: autograd widens a gradient by itself."""
+        narrow = w.to(x.dtype)
+        return forward(x, narrow, None if bias is None else bias.to(x.dtype)), (x, w, narrow)
 
-    def by_pytorch(needed: Sequence[bool], dy: Tensor, x: Tensor, w: Tensor) -> tuple[Any, ...]:
-        return *differentiated(peer, needed, dy, x, w), dy.sum(axes)
+    def backward(needed: Sequence[bool], dy: Tensor, x: Tensor, w: Tensor, narrow: Tensor) -> tuple[Any, ...]:
+        return needed[0] and of_x(dy, x, narrow), needed[1] and of_w(dy, x, w), needed[2] and dy.sum(axes)
 
-    inputs = x, w.to(x.dtype), None if bias is None else bias.to(x.dtype)  # as autocast would
-    return TorchLayer(inputs, lambda x, w, bias: (forward(x, w, bias), (x, w)), backward, by_pytorch)
+    def by_pytorch(needed: Sequence[bool], dy: Tensor, x: Tensor, w: Tensor, narrow: Tensor) -> tuple[Any, ...]:
+        return *differentiated(lambda x, w: peer(x, w.to(x.dtype)), needed, dy, x, w), dy.sum(axes)
+
+    return TorchLayer((x, w, bias), with_casts, backward, by_pytorch)
 
 
 def conv(
