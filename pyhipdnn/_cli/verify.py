@@ -74,7 +74,8 @@ def command(
                 bound_factor=bound_factor,
                 save_failures=save_failures,
             )
-            jobs, found = selection.jobs(settings, own), common.device_named(runs.device_for(own, device))
+            found = common.device_named(runs.device_for(own, device))
+            jobs = selection.jobs(settings, own, found)
             with _progress(len(jobs)) as advance:
                 report = runs.run(jobs, found, settings, own, selection, advance)
             sections = [summary.by_candidate(report) if problems else "", summary.summary(report)]

@@ -15,6 +15,7 @@ from pyhipdnn._core import checks
 from pyhipdnn._core.errors import describe
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import numpy_dtype
+from pyhipdnn._devices import Device
 from pyhipdnn._verification.keywords import Adapter
 
 ENGINE = "function"
@@ -38,6 +39,10 @@ class OwnFunction:
         """PyTorch has no reversed views, and none that split an element."""
         tensors = filter(None, problem.operands)
         return self.arrays != "torch" or all(t.is_whole and min(t.strides, default=0) >= 0 for t in tensors)
+
+    def is_offered(self, problem: Problem, device: Device) -> bool:
+        """Of the built-in problems. On a GPU, even CuPy's own kernels wreck the context on an element that is split."""
+        return self.can_take(problem) and (device.kind == "cpu" or all(t.is_whole for t in problem.operands if t))
 
     def examined(self, case: Case) -> Result:
         problem, function = case.problem, Adapter(self._function, case.problem)

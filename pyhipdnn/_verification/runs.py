@@ -60,8 +60,8 @@ def verify(
     settings = Settings.checked(
         engine=engine, full=full, seed=seed, data=data, bound_factor=bound_factor, save_failures=save_failures
     )
-    jobs = selection.jobs(settings, own)
-    return run(jobs, required_device(device_for(own, device)), settings, own, selection)
+    found = required_device(device_for(own, device))
+    return run(selection.jobs(settings, own, found), found, settings, own, selection)
 
 
 def device_for(function: OwnFunction | None, named: str | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pyhipdnn._accuracy.data import SWEEP_SIZE
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import FLOAT_DTYPES
+from pyhipdnn._devices import Device
 from pyhipdnn._sources import Reading
 from pyhipdnn._verification.coverage import built_in_problems, of_operator
 from pyhipdnn._verification.jobs import Job
@@ -24,7 +25,7 @@ class Selection(NamedTuple):
     def left_out(self) -> list[str]:
         return self.reading.left_out if self.reading else []
 
-    def jobs(self, settings: Settings, function: OwnFunction | None) -> list[Job]:
+    def jobs(self, settings: Settings, function: OwnFunction | None, device: Device) -> list[Job]:
         if function and not self.reading and self.operator is None:
             raise ValueError("function needs an operator, such as 'relu', or problems, to say what it computes")
         if function and settings.engine is not None:
@@ -37,7 +38,7 @@ class Selection(NamedTuple):
         else:
             # The quick sample has each operator in only some dtypes.
             problems = self._kept(built_in_problems(settings.full or dtypes is not None), dtypes)
-            offered = (Job(problem, settings) for problem in problems if not function or function.can_take(problem))
+            offered = (Job(each, settings) for each in problems if not function or function.is_offered(each, device))
             jobs = [job for job in offered if job.kinds_of_data]
         if not jobs and (self.operator or dtypes):
             raise ValueError("none of the problems has that operator, dtype and kind of data")

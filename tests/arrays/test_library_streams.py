@@ -115,7 +115,8 @@ def test_torch_graph_keeps_its_temporary(torch):
     assert all(other.eq(1).all() for other in others)
 
 
-def test_cupy_graph_needs_a_workspace_for_a_temporary(cupy):
+@pytest.mark.parametrize("has_workspace", [False, True])
+def test_cupy_graph_captures_a_call_with_a_temporary(cupy, has_workspace):
     host = values(2, 8, 3, 4)
     with cupy.cuda.Stream(non_blocking=True) as stream:
         x = cupy.asarray(host, blocking=True)
@@ -123,9 +124,7 @@ def test_cupy_graph_needs_a_workspace_for_a_temporary(cupy):
         workspace = cupy.empty(planned.workspace_size, np.uint8)
         stream.begin_capture()
         try:
-            with pytest.raises(RuntimeError, match="cannot be captured"):
-                planned(x, out=x)
-            planned(x, out=x, workspace=workspace)
+            planned(x, out=x, workspace=workspace if has_workspace else None)
         finally:
             graph = stream.end_capture()
         np.testing.assert_array_equal(x.get(), host)

@@ -87,7 +87,7 @@ def test_every_candidate_gives_the_references_numbers(gpu, cudnn, text):
         ("lrn x=bf16:2x3x6x5 size=3", "bfloat16"),
         ("activation_backward dy=f16:8 x=f16:8 activation=elu", "exact enough"),
         ("activation x=f32:8 activation=gelu", "gelu"),
-        ("conv x=f16:4x1024x1024x1024 w=f16:1x1024x1x1", "32 bits"),
+        ("conv x=f16:1x4096x1024x1024 w=f16:1x4096x1x1", "32 bits"),
     ],
 )
 def test_each_limit_is_a_stated_reason(gpu, cudnn, text, reason):

@@ -12,6 +12,11 @@ from scripted_engines import cli
 
 import pyhipdnn
 from pyhipdnn import reference
+from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._devices.host import CPU
+from pyhipdnn._verification.own_function import OwnFunction
+from pyhipdnn._verification.selection import Selection
+from pyhipdnn._verification.settings import Settings
 from pyhipdnn.testing import assert_verified
 
 RELU = "activation x=f32:4x6x9x9 activation=relu"
@@ -43,6 +48,12 @@ def test_pytorchs_functions_get_tensors(device):
     for function in (torch.relu, torch.nn.ReLU(), functools.partial(torch.clamp, min=0)):
         assert_verified(function, "relu", device=device.kind, dtype=("float32", "bfloat16"))
     assert not pyhipdnn.verify(RELU, function=lambda x: x.abs(), arrays="torch", device=device.kind).ok
+
+
+@pytest.mark.parametrize(("where", "has_split_elements"), [(CPU(), True), (AbsentGPU("gfx942"), False)])
+def test_only_the_cpu_hands_a_function_split_elements(where, has_split_elements):
+    jobs = Selection(None, "relu", "float32").jobs(Settings(), OwnFunction(abs), where)
+    assert any(not job.problem.x.is_whole for job in jobs) == has_split_elements
 
 
 def test_a_mistyped_operator_gets_a_hint():
