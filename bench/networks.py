@@ -7,8 +7,7 @@ compile together, and are then timed one at a time, from Python.
 """
 
 import argparse
-import json
-import multiprocessing
+import functools
 import os
 import statistics
 import sys
@@ -22,19 +21,19 @@ import models
 import numpy as np
 import onnxruntime
 import torch
+from turns import Row, in_turns
 
 import pyhipdnn.onnx
 from pyhipdnn._devices import Device, find_device
 from pyhipdnn._verification.networks import TOLERANCES
 
 Call = Callable[[], Any]
-Row = dict[str, Any]
 TURNS, SECONDS_EACH = 5, 0.03
 
 
 def require_close(got: Any, expected: Any, dtype: str) -> float:
     if not (error := float(np.linalg.norm(got - expected) / np.linalg.norm(expected))) <= TOLERANCES[dtype]:
-        raise ArithmeticError(f"the result differs from onnxruntime's by {error:.2g} in {dtype}")
+        raise ArithmeticError(f"the result differs from what was expected by {error:.2g} in {dtype}")
     return error
 
 
@@ -72,6 +71,7 @@ def on_gpu(model: Any, path: Path, x: Any, expected: Any, options: argparse.Name
         sides["torch.compile"] = captured(torch.compile(model, dynamic=False, options={"freezing": True}), image)
         row["compile seconds"] = time.perf_counter() - start
     row["alive"] = image
+    torch.cuda.empty_cache()  # of what its search for convolutions took
     return sides
 
 
@@ -91,43 +91,43 @@ def seconds(sides: dict[str, Call], device: Device) -> dict[str, float]:
     return {side: statistics.median(turn[side] for turn in turns) for side in sides}
 
 
-def measure(name: str, options: argparse.Namespace, folder: str, barrier: Any, lock: Any) -> list[Row]:
-    try:
-        device, model, work = find_device(options.device), models.network(name), []
-        path, settings = models.export(model, Path(folder, f"{name}.onnx")), onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = find_device("cpu").traits.units
-        settings.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes the next side's cores
-        session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-        for batch in options.batches:
-            x = np.random.default_rng(0).standard_normal(models.image_shape(name, batch), np.float32)
-            row, expected = {"network": name, "batch": len(x)}, session.run(None, {"x": x[:1]})[0]
-            if device.kind == "gpu":
-                with torch.no_grad():
-                    work.append((row, x, on_gpu(model, path, x, expected, options, row)))
-            else:
-                network = pyhipdnn.onnx.load(path, device="cpu")
-                row["float32 error"] = require_close(network(x)[:1], expected, "float32")
-                sides = {"ours": lambda x=x, n=network: n(x), "onnxruntime": lambda x=x: session.run(None, {"x": x})}
-                work.append((row, x, sides))
-    except Exception as error:
-        print(f"{name} failed: {type(error).__name__}: {error}", file=sys.stderr)
-        work = []
-    barrier.wait()
-    with lock:
-        for row, x, sides in work:
-            given, dtype = (device.upload(x.astype("float16")), "float16") if device.kind == "gpu" else (x, None)
-            start = time.perf_counter()
-            network = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype)
-            device.download(network(given))
-            row["first seconds"] = time.perf_counter() - start
-            if options.tuned:
-                tuned = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype, benchmarking=True)
-                sides["tuned"] = lambda tuned=tuned, given=given: tuned(given)
-            row["us"] = {side: 1e6 * value for side, value in seconds(sides, device).items()}
-            row["steps"] = len(network.explain(given).steps)
-            if options.profiles:
-                Path(options.profiles, f"{name}-{len(x)}.txt").write_text(str(network.profile(given)), encoding="utf-8")
-    return [{key: value for key, value in row.items() if key != "alive"} for row, _, _ in work]
+def get_ready(name: str, options: argparse.Namespace, folder: str) -> Callable[[], list[Row]]:
+    device, model, work = find_device(options.device), models.network(name), []
+    path, settings = models.export(model, Path(folder, f"{name}.onnx")), onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = find_device("cpu").traits.units
+    settings.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes the next side's cores
+    session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+    for batch in options.batches:
+        x = np.random.default_rng(0).standard_normal(models.image_shape(name, batch), np.float32)
+        row, expected = {"network": name, "batch": len(x)}, session.run(None, {"x": x[:1]})[0]
+        if device.kind == "gpu":
+            with torch.no_grad():
+                work.append((row, x, on_gpu(model, path, x, expected, options, row)))
+        else:
+            network = pyhipdnn.onnx.load(path, device="cpu")
+            row["float32 error"] = require_close(network(x)[:1], expected, "float32")
+            sides = {"ours": lambda x=x, n=network: n(x), "onnxruntime": lambda x=x: session.run(None, {"x": x})}
+            work.append((row, x, sides))
+    return lambda: [measured(path, device, options, *each) for each in work]
+
+
+def measured(path: Path, device: Device, options: argparse.Namespace, row: Row, x: Any, sides: dict[str, Call]) -> Row:
+    given, dtype = (device.upload(x.astype("float16")), "float16") if device.kind == "gpu" else (x, None)
+    start = time.perf_counter()
+    network = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype)
+    first = device.download(network(given))
+    row["first seconds"] = time.perf_counter() - start
+    if options.tuned:
+        tuned = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype, benchmarking=True)
+        require_close(device.download(tuned(given)).astype("float32"), first.astype("float32"), dtype or "float32")
+        if "MB" in row:
+            more = tuned.explain(given).workspace_size - network.explain(given).workspace_size
+            row["MB"]["tuned"] = row["MB"]["ours"] + more / 1e6
+        network, sides["tuned"] = tuned, lambda: tuned(given)
+    row["us"] = {side: 1e6 * value for side, value in seconds(sides, device).items()}
+    if options.profiles:
+        Path(options.profiles, f"{path.stem}-{len(x)}.txt").write_text(str(network.profile(given)), encoding="utf-8")
+    return {key: value for key, value in row.items() if key != "alive"}
 
 
 def report(rows: list[Row]) -> None:
@@ -150,18 +150,15 @@ def main() -> int:
     parser.add_argument("--compile", action="store_true", help="also time torch.compile, which takes minutes to start")
     parser.add_argument("--tuned", action="store_true", help="also tune each network, into your cost table")
     parser.add_argument("--profiles", type=Path, metavar="FOLDER", help="write each network's profile there")
-    parser.add_argument("--json", type=Path, help="also write the rows here, one on each line")
-    options, context = parser.parse_args(), multiprocessing.get_context("spawn")
+    parser.add_argument("--json", type=Path, help="also add the rows to this file, one on each line")
+    options = parser.parse_args()
     os.environ.pop("PYHIPDNN_TABLE", None)
-    count = len(options.names)
-    with tempfile.TemporaryDirectory() as folder, context.Manager() as manager, context.Pool(count) as pool:
-        shared = (options, folder, manager.Barrier(count), manager.Lock())
-        found = pool.starmap(measure, [(name, *shared) for name in options.names], chunksize=1)
+    with tempfile.TemporaryDirectory() as folder:
+        jobs = [functools.partial(get_ready, name, options, folder) for name in options.names]
+        found = list(in_turns(jobs, options.json))
     if rows := [row for each in found for row in each]:
         print(find_device(options.device).description)
         report(rows)
-    if options.json:
-        options.json.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
     return 0 if all(found) else 1
 
 
