@@ -15,7 +15,7 @@ from pyhipdnn._costs import known_costs
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import Candidate, Engine
 from pyhipdnn._engines.blas.products import product
-from pyhipdnn._engines.steps import best
+from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._planning.choice import preference
 from pyhipdnn.kernels.lang.launch import CodeObject, Kernel
 
@@ -31,8 +31,13 @@ class WrongResult(Exception):
     pass
 
 
+def _own_candidate(device: Device) -> Candidate:
+    """One that is a single kernel on every device."""
+    return next(each for each in Handwritten().candidates(_PROBLEM, device) if len(each.kernels) == 1)
+
+
 def own_kernel(device: Device) -> Kernel:
-    [kernel] = best(_PROBLEM, device).kernels
+    [kernel] = _own_candidate(device).kernels
     return kernel
 
 
@@ -40,7 +45,7 @@ def try_own_kernel(device: Device, code: CodeObject) -> None:
     """Runs this very code, whatever the device has loaded or cached."""
     fresh = copy.copy(device)
     fresh.loaded = {own_kernel(device): device.load_code(code)}
-    _run(best(_PROBLEM, fresh), fresh)
+    _run(_own_candidate(fresh), fresh)
 
 
 def try_vendor(device: Device, engine: Engine) -> None:
