@@ -170,7 +170,7 @@ def test_each_part_of_this_device_gives_the_references_convolution(device):
 
 
 def test_a_kernel_that_runs_but_writes_nothing_fails(monkeypatch):
-    monkeypatch.setattr(CPU, "load_code", lambda self, code: lambda *arguments: None)
+    monkeypatch.setattr(CPU, "load", lambda self, launch: lambda *arguments: None)
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == 1
     assert "2048 of 2048 elements of a convolution differ" in result.stdout
