@@ -15,10 +15,12 @@ Call = Callable[..., Tensor]
 
 def _policies(x: Tensor) -> dict[str, Any]:
     cudnn: Any = torch.backends.cudnn  # on ROCm these steer MIOpen
-    allows_tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+    allows_tf32 = x.dtype == torch.float32 and x.is_cuda
+    if allows_tf32:
+        allows_tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
     return {
         "deterministic": cudnn.deterministic or torch.are_deterministic_algorithms_enabled(),
-        "allow_tf32": x.is_cuda and x.dtype == torch.float32 and allows_tf32,
+        "allow_tf32": allows_tf32,
     }
 
 
