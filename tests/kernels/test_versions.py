@@ -61,7 +61,7 @@ def test_an_edited_winner_still_beats_a_slow_sibling_whose_measurement_holds(tod
     problem = pyhipdnn.explain(pyhipdnn.conv, x, w, groups=8).problem
     offered = survey(problem, cpu(), "numba").candidates
     times = {str(c): Measurement(us=60 if c.name == "direct" else 5, estimate_us=c.estimate * 1e6) for c in offered}
-    winner, traits = min(times, key=lambda name: times[name].us), cpu().traits
+    winner, traits = str(min(offered, key=lambda c: c.estimate)), cpu().traits
     fields = {"device": traits.name, "arch": arch_of(traits), "versions": versions(offered, cpu()), "date": "2026"}
     fields |= {"default": winner, "chosen": winner, "measurements": times, **problem.features()._asdict()}
     user_table().keep([Row(table_format=FORMAT, problem=str(problem), **fields)])

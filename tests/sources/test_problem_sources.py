@@ -215,7 +215,7 @@ def test_nothing_but_operations_that_we_lack():
 def test_a_malformed_line_stops_a_command_but_list_still_prints_the_rest(write, capsys):
     path = write(f"{LOG}conv -n x\n", "[bold]\x1b[2J.log")
     with pytest.raises(Exit) as stop:
-        load_problems([path])
+        load_problems([path], None, None, None)
     assert stop.value.exit_code == 2
     assert capsys.readouterr().err.startswith("[bold]\\x1b[2J.log:7: error: -n (--batchsize) must be an integer")
     result = run_list(path)

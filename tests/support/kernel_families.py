@@ -27,6 +27,7 @@ activation x=T:1000 activation=gelu
 activation x=T:1000@8 activation=relu
 activation x=T:2x16x4x8 out=T:2x16x4x8:last activation=identity
 activation x=T:2x3x5x7:last out=T:2x3x5x7 activation=identity
+activation x=T:2x3x4x8 out=T:2x3x4x8:last activation=identity
 activation_backward dy=T:1000 x=T:1000 activation=silu
 activation x=T:50@1 out=T:50@1 activation=relu
 convert x=T:100 out=bf16:100

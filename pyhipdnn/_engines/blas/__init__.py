@@ -5,6 +5,7 @@ import numpy as np
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
+from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._engines.base import Candidate, Engine
 from pyhipdnn._engines.blas.libraries import LOADERS
 from pyhipdnn._engines.blas.products import ENGINE
@@ -15,24 +16,21 @@ class BLAS(Engine):
     name = ENGINE
 
     def candidates(self, problem: Problem, device: Device) -> list[Candidate]:
-        if problem.part("blas") and device.traits.is_gpu:
-            LOADERS[device.traits.target]()
-        return self._planned(problem, device)
-
-    def helper_kernels(self, problem: Problem, device: Device) -> list[Kernel]:
-        """The handwritten kernels that the candidates need, found without the library or the device."""
-        try:
-            return [kernel for candidate in self._planned(problem, device) for kernel in candidate.kernels]
-        except Declined:
-            return []
-
-    def _planned(self, problem: Problem, device: Device) -> list[Candidate]:
         if not (products := problem.part("blas")):
             raise Declined("it runs only convolutions and products of matrices")
         if any(tensor and not tensor.size for tensor in problem.operands):
             raise Declined("an array is empty, so there is nothing to multiply")
+        if device.traits.is_gpu and not isinstance(device, AbsentGPU):
+            LOADERS[device.traits.target]()  # raises if the library is missing
         found: list[Candidate] = products.candidates(problem, device)
         return found
+
+    def helper_kernels(self, problem: Problem, device: Device) -> list[Kernel]:
+        """The handwritten kernels around its products."""
+        try:
+            return [kernel for candidate in self.candidates(problem, device) for kernel in candidate.kernels]
+        except Declined:
+            return []
 
     def shortlist(self, problem: Problem, device: Device, favourite: str, to_beat: float) -> list[Candidate]:
         """Where the part knows its `least_seconds`, a call that cannot gain spares itself loading the library."""

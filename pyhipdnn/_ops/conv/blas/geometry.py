@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from pyhipdnn._core.activations import Activation
 from pyhipdnn._core.tensor import Tensor, dense_steps, numpy_dtype
-from pyhipdnn._ops.conv.blas.matrices import DENSE_SECONDS, RUN_SECONDS, Axes, Blocking, Box, Matrices, Storage
+from pyhipdnn._ops.conv.blas.matrices import DENSE_SECONDS, RUN_SECONDS, Axes, Blocking, Box, Matrices, StridedMemory
 from pyhipdnn._ops.conv.blas.sums import Array
 from pyhipdnn._ops.conv.problem import Convolution
 
@@ -36,7 +36,7 @@ class Slide(NamedTuple):
 class NamedOperand(NamedTuple):
     pointer: int
     """Its place among the problem's operands."""
-    layout: Storage
+    layout: StridedMemory
 
 
 class NamedAxes:
@@ -86,7 +86,7 @@ class NamedAxes:
         named.response = operand(problem.ROLES[2], of_response, 1)
         if bias := getattr(problem, "bias", None):
             channel, stride = "k" if problem.direction == "forward" else "c", bias.strides[min(bias.rank - 1, 1)]
-            layout = Storage(numpy_dtype(bias.dtype), {"g": stride * named.extents[channel], channel: stride})
+            layout = StridedMemory(numpy_dtype(bias.dtype), {"g": stride * named.extents[channel], channel: stride})
             named.addends.append(NamedOperand(names.index("bias"), layout))
         if getattr(problem, "residual", None):
             named.addends.append(operand("residual", of_response if problem.direction == "forward" else of_image, 1))
@@ -95,7 +95,7 @@ class NamedAxes:
     def _operand(self, pointer: int, tensor: Tensor, axes: Sequence[str]) -> NamedOperand:
         self.extents |= zip(axes, tensor.shape, strict=True)
         strides = dict(zip(axes, tensor.strides, strict=True))
-        return NamedOperand(pointer, Storage(numpy_dtype(tensor.dtype), strides, tensor.is_whole))
+        return NamedOperand(pointer, StridedMemory(numpy_dtype(tensor.dtype), strides, tensor.is_whole))
 
     @property
     def is_pointwise(self) -> bool:
@@ -119,7 +119,9 @@ class ImageWindows:
             steps = dense_steps(shape, range(len(shape)))
             self._whole_patch = {axis: range(n) for axis, n in zip(self._axes, shape, strict=True)}
             itemsize, size = blocking.dtype.itemsize, shape[0] * steps[0]
-            source = Storage(blocking.dtype, {a: step * itemsize for a, step in zip(self._axes, steps, strict=True)})
+            source = StridedMemory(
+                blocking.dtype, {a: step * itemsize for a, step in zip(self._axes, steps, strict=True)}
+            )
             self._patch, self._offset = source, blocking.reserve(size)
             self.copy_seconds = size * (2 * DENSE_SECONDS + RUN_SECONDS / max(shape[-2:]))
         strides = dict(source.strides)

@@ -31,7 +31,7 @@ def array_at(address: int, shape: Sequence[int], dtype: np.dtype[Any], strides: 
     return np.ndarray(shape, dtype, _MEMORY, address - _LOWEST_ADDRESS, strides)
 
 
-class Storage(NamedTuple):
+class StridedMemory(NamedTuple):
     dtype: np.dtype[Any]
     strides: Sizes
     """In bytes; the tensor is broadcast along any other axis."""
@@ -105,7 +105,7 @@ class _Run(NamedTuple):
     is_all: bool
 
 
-def _run(layout: Storage, axes: Axes, blocking: Blocking) -> _Run:
+def _run(layout: StridedMemory, axes: Axes, blocking: Blocking) -> _Run:
     moving = [axis for axis in reversed(axes) if blocking.block[axis] > 1]
     stride = layout.strides[moving[0]] if moving else layout.dtype.itemsize
     length, is_uncut = 1, True
@@ -120,7 +120,9 @@ def _run(layout: Storage, axes: Axes, blocking: Blocking) -> _Run:
 class Matrices(Stack):
     """A block of an operand. It passes through scratch memory unless BLAS can use it where it lies."""
 
-    def __init__(self, layout: Storage, blocking: Blocking, rows: Axes, columns: Axes, *, staged: bool = False) -> None:
+    def __init__(
+        self, layout: StridedMemory, blocking: Blocking, rows: Axes, columns: Axes, *, staged: bool = False
+    ) -> None:
         itemsize, converts = layout.dtype.itemsize, layout.dtype != blocking.dtype
         down, across = _run(layout, rows, blocking), _run(layout, columns, blocking)
 
