@@ -23,27 +23,36 @@ def arrays(items):
     return [onnx.numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item for item in items]
 
 
-def passes(case, device):
-    """False if it is refused. Raises if it is wrong."""
+def expected_results(case, inputs, stated):
+    if "small_log_probability" in case.name and "_expanded" in case.name:
+        # Spelt out as log(sum(exp(x))), the digits that it expects are lost in ONNX's own evaluator too.
+        return ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})
+    if case.name == "test_resize_downsample_scales_linear_align_corners":
+        # The corners are samples, as ONNX's formula says. Its test says so only since release 1.24.
+        return [np.float32([[[[1, 4]]]])]
+    return arrays(stated)
+
+
+def verdict(case, device):
+    """Either "passed", "refused", or what is wrong."""
     try:
         prepared = Backend.prepare(case.model, "CUDA" if device.kind == "gpu" else "CPU")
         results = [prepared.run(arrays(inputs)) for inputs, _ in case.data_sets]
     except NotSupportedError:
-        return False
-    for got, (inputs, expected) in zip(results, case.data_sets, strict=True):
-        if "small_log_probability" in case.name and "_expanded" in case.name:
-            # Spelt out as log(sum(exp(x))), the digits that it expects are lost in ONNX's own evaluator too.
-            expected = ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})
+        return "refused"
+    for got, data in zip(results, case.data_sets, strict=True):
         try:
-            Runner.assert_similar_outputs(arrays(expected), got, rtol=case.rtol, atol=case.atol)
+            Runner.assert_similar_outputs(expected_results(case, *data), got, rtol=case.rtol, atol=case.atol)
         except AssertionError as error:
-            raise AssertionError(f"{case.name}: {error}") from None
-    return True
+            return str(error)
+    return "passed"
 
 
 @pytest.mark.long
 def test_none_is_wrong_and_at_least_300_pass(device, cases):
-    passed = [case.name for case in cases if passes(case, device)]
+    verdicts = {case.name: verdict(case, device) for case in cases}
+    assert not {name: found for name, found in verdicts.items() if found not in ("passed", "refused")}
+    passed = [name for name, found in verdicts.items() if found == "passed"]
     own = [name for name in passed if "_expanded" not in name]
     print(f"passed {len(own)}, and {len(passed) - len(own)} expanded ones")
     assert len(own) >= 300
