@@ -113,12 +113,23 @@ def test_autocast(device):
         assert errors[0] < 1.5 * errors[1]
 
 
+def gradient_penalty(y, x):
+    return torch.autograd.grad(y.sin().sum(), x, create_graph=True)[0].square().sum()
+
+
 @pytest.mark.parametrize("make", [residual_network, other_layers])
 def test_a_gradient_penalty(device, make):
-    def penalty(y, x):
-        return torch.autograd.grad(y.sin().sum(), x, create_graph=True)[0].square().sum()
+    assert_same(pair(make(), device), images(device), gradient_penalty)
 
-    assert_same(pair(make(), device), images(device), penalty)
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_max_pooling_keeps_only_its_indices(device, layout):
+    models = pair(Function(lambda x: F.max_pool2d(x * 2, 3, 2, 1)), device)
+    x = images(device).contiguous(memory_format=layout).requires_grad_()
+    y = models[1](x)
+    assert [each.dtype for each in y.grad_fn.saved_tensors] == [torch.int64]
+    for loss in (lambda y, x: y.sin().sum(), gradient_penalty):
+        assert_same(models, x.detach(), loss)
 
 
 def test_checkpointing_with_dropout_and_batch_norm(device):

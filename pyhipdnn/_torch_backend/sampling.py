@@ -43,19 +43,22 @@ def max_pool(
         "ceil_mode": ceil_mode,
     }
     needs_indices = input.requires_grad and torch.is_grad_enabled()
+    shape, steps = input.shape, input.stride()  # with the indices, that is all that the gradient needs of the input
 
     def forward(x: Tensor) -> tuple[Tensor, Sequence[Any]]:
         if not needs_indices:
             return pools.max_pool(x, kernel_size, **options), ()
         y, indices = pools.max_pool(x, kernel_size, return_indices=True, **options)
-        return y, (x, indices)
+        return y, (indices,)
 
-    return TorchLayer(
-        (input,),
-        forward,
-        lambda needed, dy, x, indices: [pools.max_pool_backward(dy, x, kernel_size, indices=indices, **options)],
-        lambda needed, dy, x, indices: differentiated(lambda x: original(x, kernel_size, **options), needed, dy, x),
-    )
+    def backward(needed: Sequence[bool], dy: Tensor, indices: Tensor) -> list[Tensor]:
+        unread = torch.empty_strided(shape, steps, dtype=dy.dtype, device=dy.device)
+        return [pools.max_pool_backward(dy, unread, kernel_size, indices=indices, **options)]
+
+    def by_pytorch(needed: Sequence[bool], dy: Tensor, indices: Tensor) -> list[Tensor]:
+        return [dy.new_zeros(shape).flatten(2).scatter_add(2, indices.flatten(2), dy.flatten(2)).view(shape)]
+
+    return TorchLayer((input,), forward, backward, by_pytorch)
 
 
 def avg_pool(
