@@ -1,10 +1,14 @@
 """`torch.compile(model, backend="pyhipdnn")` against the same model in eager PyTorch."""
 
 import copy
+import functools
 import logging
+from collections import Counter
 
 import pytest
 from interop_tools import torch_device, values
+
+from pyhipdnn._devices import find_device
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -83,6 +87,89 @@ def test_a_step_is_the_same_and_none_of_these_layers_is_left_to_pytorch(device, 
     names = {event.name for event in profile.events()}
     assert "aten::sin" in names
     assert not [n for n in names if any(word in n for word in ("norm", "conv", "pool", "softmax", "upsample", "elu"))]
+
+
+def autograd_nodes(y):
+    found, waiting = set(), [y.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) and node not in found:
+            found.add(node)
+            waiting += [each for each, _ in node.next_functions]
+    return Counter(type(node).__name__.removesuffix("Backward") for node in found)
+
+
+@pytest.mark.parametrize("make", [residual_network, other_layers])
+def test_neighbouring_layers_are_one_node_of_autograd(device, make):
+    for is_training in (True, False):
+        assert autograd_nodes(pair(make().train(is_training), device)[1](images(device)))["StretchFunction"] == 1
+
+
+def test_many_steps_of_a_long_network(device, monkeypatch):
+    recordings, kind = [], type(find_device(device.kind))
+    record = kind.recorded
+    monkeypatch.setattr(kind, "recorded", lambda self, work: recordings.append(work) or record(self, work))
+    models = pair(nn.Sequential(*[Block(False) for _ in range(7)]), device)
+    optimisers = [torch.optim.SGD(model.parameters(), 1e-3) for model in models]
+    assert autograd_nodes(copy.deepcopy(models[1])(images(device)))["StretchFunction"] == 3
+    for _ in range(10):
+        assert_same(models, torch.randn_like(images(device)))
+        for optimiser in optimisers:
+            optimiser.step()
+    assert recordings or device.kind == "cpu"  # malloc need not repeat its addresses
+
+
+def test_two_forward_passes_and_two_backward_ones(device):
+    def losses(y, x, model):
+        first = y.sin().sum()
+        first.backward(retain_graph=True)
+        return first + model(x * 2).cos().sum()
+
+    models, x = pair(residual_network(), device), images(device)
+    theirs, ours = (step(model, x, functools.partial(losses, model=model)) for model in models)
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_heads_have_backward_passes_of_their_own(device):
+    heads = [nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4)) for _ in range(3)]
+    results = []
+    for model in pair(Function(lambda x, *heads: [head(x) for head in heads], *heads), device):
+        for y in model(images(device))[:2]:
+            y.sin().sum().backward()
+        results.append([p.grad for p in model.parameters()])
+    assert results[0][-1] is None
+    torch.testing.assert_close(results[1], results[0])
+
+
+def test_what_pytorch_does_not_keep_may_change_before_the_backward_pass(device):
+    def function(x, conv, norm):
+        residual = x * 3
+        y = norm(conv(x)) + residual
+        return y + residual.mul_(2)
+
+    assert_same(pair(Function(function, nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4)), device), images(device))
+
+
+def test_saved_tensors_may_come_back_in_another_layout(device):
+    models = pair(residual_network(), device, memory_format=torch.channels_last)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().contiguous(), lambda x: x):
+        assert_same(models, images(device).contiguous(memory_format=torch.channels_last))
+
+
+def test_a_stretch_may_work_in_channels_last_within(device, monkeypatch):
+    if device.kind == "cpu":
+        monkeypatch.setattr("pyhipdnn._torch_backend.grouping._gains_from_channels_last", lambda stretch: True)
+    network = nn.Sequential(*[Block(False) for _ in range(4)], Function(lambda x: x.view(len(x), -1)))
+    exact, (eager, compiled) = copy.deepcopy(network).to(torch_device(device)), pair(network, device, torch.bfloat16)
+    x = images(device, 16, torch.bfloat16)
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+        copy.deepcopy(compiled)(x)
+    large = [each for each in kept if each.shape == x.shape]
+    assert large
+    assert all(each.is_contiguous(memory_format=torch.channels_last) for each in large)
+    expected, theirs, ours = step(exact, x.float()), step(eager, x), step(compiled, x)
+    for which in (0, 1):
+        assert (ours[which] - expected[which]).norm() < 1.5 * (theirs[which] - expected[which]).norm()
 
 
 def test_it_says_what_it_took_and_left(caplog):

@@ -3,6 +3,7 @@
 import contextlib
 import operator
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -20,6 +21,7 @@ Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 CACHED_CALLS = 4096
 _calls: dict[tuple[Any, ...], Prepared] = {}
+_forgettings = 0
 
 
 class _Probe:
@@ -27,6 +29,13 @@ class _Probe:
 
     def __init__(self, engine: str | None) -> None:
         self.engine = engine
+
+
+class Placeholder(ABC):
+    """An array that does not exist yet. A function that is given one hands it the call, and runs nothing."""
+
+    @abstractmethod
+    def defer(self, request: Request) -> Any: ...
 
 
 def identify(key: list[Any], arrays: Sequence[Any], out: Any, workspace: Any = None) -> list[int]:
@@ -81,6 +90,8 @@ def dispatch(kind: type[Problem], inputs: tuple[Any, ...], options: tuple[Any, .
     else:
         return prepared.run(pointers, inputs, out)
     request = Request(kind, inputs, options, out, engine)
+    if isinstance(inputs[0], Placeholder):
+        return inputs[0].defer(request)
     return request._replace(engine=engine.engine) if isinstance(engine, _Probe) else _after_miss(request)
 
 
@@ -117,7 +128,14 @@ def _frozen(option: Any) -> Any:
 
 def forget_choices() -> None:
     """Makes every later call choose again, as it must once the cost table has changed."""
+    global _forgettings
+    _forgettings += 1
     _calls.clear()
+
+
+def choice_stamp() -> object:
+    """Whoever keeps choices of their own must make them again once this differs."""
+    return _forgettings, policy.tuner
 
 
 def request_of(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Request:

@@ -1,13 +1,14 @@
 """Joins a layer to autograd, and leaves to PyTorch what our kernels cannot do."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from pyhipdnn._core.errors import Declined, NotSupportedError
 from pyhipdnn._core.settings import log
+from pyhipdnn._torch_backend.deferred import Deferred
 
 Order = tuple[int, ...]
 REFUSALS = (TypeError, ValueError, NotSupportedError, Declined)
@@ -27,14 +28,17 @@ class TorchLayer(NamedTuple):
     """The same from PyTorch's operators, so that it can be differentiated again."""
 
 
-def in_order(tensor: Tensor, order: Order) -> Tensor:
+def in_order(tensor: Any, order: Order, dtype: torch.dtype | None = None) -> Tensor:
     """Dense, with these axes from slowest to fastest."""
+    dtype = dtype or tensor.dtype
     if tensor.dim() != len(order):
-        return tensor
+        return cast(Tensor, tensor.to(dtype))
+    if isinstance(tensor, Deferred):
+        return cast(Tensor, tensor.in_order(order, dtype))
     known = _FORMATS.get(order)  # asking for one of these makes no view, and costs a tenth
     if tensor.is_contiguous(memory_format=known) if known else tensor.permute(order).is_contiguous():
-        return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+        return cast(Tensor, tensor if tensor.dtype == dtype else tensor.to(dtype))
+    return torch.empty_permuted(tensor.shape, order, dtype=dtype, device=tensor.device).copy_(tensor)
 
 
 class LayerFunction(torch.autograd.Function):

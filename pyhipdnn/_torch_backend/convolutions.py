@@ -13,15 +13,16 @@ from pyhipdnn._torch_backend.autograd import TorchLayer, differentiated
 Call = Callable[..., Tensor]
 
 
-def _policies(x: Tensor) -> dict[str, Any]:
+def switches() -> tuple[bool, bool]:
+    """Whether PyTorch asks for determinism, and whether it allows TF32."""
     cudnn: Any = torch.backends.cudnn  # on ROCm these steer MIOpen
-    allows_tf32 = x.dtype == torch.float32 and x.is_cuda
-    if allows_tf32:
-        allows_tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
-    return {
-        "deterministic": cudnn.deterministic or torch.are_deterministic_algorithms_enabled(),
-        "allow_tf32": allows_tf32,
-    }
+    allows_tf32 = cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32
+    return cudnn.deterministic or torch.are_deterministic_algorithms_enabled(), allows_tf32
+
+
+def _policies(x: Tensor) -> dict[str, Any]:
+    is_deterministic, allows_tf32 = switches()
+    return {"deterministic": is_deterministic, "allow_tf32": allows_tf32 and x.dtype == torch.float32 and x.is_cuda}
 
 
 def _layer(x: Tensor, w: Tensor, bias: Tensor | None, forward: Call, of_x: Call, of_w: Call, peer: Call) -> TorchLayer:

@@ -3,22 +3,19 @@
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.fx import GraphModule, Node
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from pyhipdnn._core.settings import log
-from pyhipdnn._torch_backend import activations, convolutions, norms, sampling
+from pyhipdnn._torch_backend import convolutions, norms, sampling
 from pyhipdnn._torch_backend.activations import Activated, activation_of
-from pyhipdnn._torch_backend.autograd import PLAIN_TYPES, REFUSALS, LayerFunction, TorchLayer, in_order
+from pyhipdnn._torch_backend.grouping import example_of, group
+from pyhipdnn._torch_backend.replacement import Maker, Replacement
 
-Maker = Callable[..., TorchLayer]
 _MAKERS: dict[Any, Maker] = {
     **{getattr(functional, name): getattr(norms, name) for name in ("batch_norm", "group_norm", "instance_norm")},
     **{functional.layer_norm: norms.layer_norm, functional.rms_norm: norms.rms_norm, torch.rms_norm: norms.rms_norm},
@@ -42,16 +39,16 @@ def rewrite(module: GraphModule, taken: Counter[str], left: Counter[str]) -> Non
     for node in [node for node in graph.nodes if node.op in _CALLS]:
         if node.target is torch.ops.higher_order.tag_activation_checkpoint:
             node.target = _checkpointed
-        if node in erased or not isinstance(_example(node), Tensor):
+        if node in erased or not isinstance(example_of(node), Tensor):
             continue
         activated = activation_of(node)
-        is_usual = node.args and node.kwargs.get("out") is None and _is_strided(_example(node))
+        is_usual = node.args and node.kwargs.get("out") is None and _is_strided(example_of(node))
         if not is_usual or not (node.target in _MAKERS or (activated and activated.may_run_alone)):
             left[_name_of(node)] += 1
             continue
         run, residual, fused = _run_from(node, made)
         with graph.inserting_after(run[-1]):
-            call = _replacement(node, activated, fused, _example(run[-1]))
+            call = _replacement(node, activated, fused, example_of(run[-1]))
             made.add(new := graph.call_function(call, (residual, *node.args), dict(node.kwargs)))
         new.meta = run[-1].meta
         run[-1].replace_all_uses_with(new)
@@ -59,6 +56,7 @@ def rewrite(module: GraphModule, taken: Counter[str], left: Counter[str]) -> Non
         for each in reversed(run):
             erased.add(each)
             graph.erase_node(each)
+    group(graph)
     module.recompile()
 
 
@@ -69,11 +67,6 @@ def _checkpointed(part: GraphModule, *arguments: Any, **options: Any) -> Any:
     # What it is given must not change, as a batch norm's counter does. These only tell it the device.
     learning = [each for each in arguments if isinstance(each, Tensor) and each.requires_grad]
     return checkpoint(lambda *unused: part(*arguments), *learning, **options)
-
-
-def _example(node: Any) -> Any:
-    """What Dynamo worked out that the node gives, autocast included."""
-    return node.meta.get("example_value") if isinstance(node, Node) else None
 
 
 def _is_strided(example: Any) -> bool:
@@ -105,48 +98,13 @@ def _is_plain_sum(add: Node, norm: Node, made: set[Node]) -> bool:
         return False
     first: Any = add.args[0]
     changes_nothing_seen = add.target is not operator.iadd or first is norm or (first in made and len(first.users) == 1)
-    are_arrays = all(_is_strided(_example(term)) for term in add.args)
-    return changes_nothing_seen and are_arrays and _example(add).dtype == _example(norm).dtype
+    are_arrays = all(_is_strided(example_of(term)) for term in add.args)
+    return changes_nothing_seen and are_arrays and example_of(add).dtype == example_of(norm).dtype
 
 
-def _replacement(
-    node: Node, activated: Activated | None, fused: Activated | None, example: Tensor
-) -> Callable[..., Any]:
+def _replacement(node: Node, activated: Activated | None, fused: Activated | None, example: Tensor) -> Replacement:
     original: Any = getattr(Tensor, node.target) if isinstance(node.target, str) else node.target
-    name, dtype, make = _name_of(node), example.dtype, _MAKERS.get(node.target)
     # Later views were traced for these strides.
     steps = [step if isinstance(step, int) else step.node.hint for step in example.stride()]
     order = tuple(range(example.dim()) if None in steps else sorted(range(example.dim()), key=lambda a: -steps[a]))
-
-    def layer(residual: Any, x: Tensor, *arguments: Any, **keywords: Any) -> TorchLayer:
-        kinds = set(map(type, (residual, x, *arguments, *keywords.values()))).difference(PLAIN_TYPES)
-        if any(issubclass(kind, Tensor) for kind in kinds) or forward_ad._current_level >= 0:
-            raise TypeError("it has a tensor subclass or a tangent")
-        x = in_order(x if x.dtype == dtype else x.to(dtype), order)
-        if activated:
-            return activations.alone(activated, x)
-        keywords |= {"activated": fused} if fused else {}
-        keywords |= {} if residual is None else {"residual": in_order(residual.to(dtype), order)}
-        assert make
-        return make(original, x, *arguments, **keywords)
-
-    def call(residual: Any, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            if torch._C._are_functorch_transforms_active():
-                raise TypeError("it is under one of torch.func's transforms")
-            found = layer(residual, *arguments, **keywords)
-            return LayerFunction.apply(found, order, *found.inputs)  # type: ignore[no-untyped-call, unused-ignore]
-        except REFUSALS as error:
-            _tell(name, str(error))
-        y = original(*arguments, **keywords)
-        y = y if residual is None else (y + residual).to(dtype)
-        return fused.by_pytorch(y) if fused else y
-
-    call.__name__ = call.__qualname__ = f"pyhipdnn_{name}"
-    return call
-
-
-@functools.lru_cache(256)
-def _tell(name: str, cause: str) -> None:
-    """Once for each cause."""
-    log.info("PyTorch runs %s, because %s", name, cause)
+    return Replacement(_name_of(node), original, _MAKERS.get(node.target), activated, fused, example.dtype, order)

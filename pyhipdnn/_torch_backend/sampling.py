@@ -52,7 +52,7 @@ def max_pool(
         return y, (indices,)
 
     def backward(needed: Sequence[bool], dy: Tensor, indices: Tensor) -> list[Tensor]:
-        unread = torch.empty_strided(shape, steps, dtype=dy.dtype, device=dy.device)
+        unread = dy.new_empty_strided(shape, steps)
         return [pools.max_pool_backward(dy, unread, kernel_size, indices=indices, **options)]
 
     def by_pytorch(needed: Sequence[bool], dy: Tensor, indices: Tensor) -> list[Tensor]:

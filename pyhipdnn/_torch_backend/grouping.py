@@ -1,0 +1,148 @@
+"""Finds the stretches in a graph whose layers are replaced, and gives each its memory order."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from pyhipdnn._torch_backend import convolutions, norms
+from pyhipdnn._torch_backend.autograd import Order
+from pyhipdnn._torch_backend.replacement import Replacement
+from pyhipdnn._torch_backend.stretch import Stretch
+from pyhipdnn._torch_backend.stretch_plan import Member, Value
+
+_USUAL_LAYERS, _MOST_LAYERS = 12, 32
+"""A stretch frees what it kept only when its whole backward pass is queued, so a longer one raises the peak memory."""
+_CONVOLUTIONS = (convolutions.conv, convolutions.conv_transpose)
+_KEEP_THEIR_INPUT = (*_CONVOLUTIONS, norms.batch_norm, norms.group_norm, norms.instance_norm, norms.layer_norm)
+_CHANNELS_FIRST, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
+
+
+def group(graph: Graph) -> None:
+    stretches = [stretch for run in list(_runs(graph)) for stretch in _stretches(run)]
+    turned = {node for stretch in stretches if _gains_from_channels_last(stretch) for node in stretch}
+    orders = [_CHANNELS_LAST if turned >= {s[-1], *s[-1].users} else _call(s[-1]).order for s in stretches]
+    for node in turned:
+        node.target = dataclasses.replace(_call(node), order=_CHANNELS_LAST)
+    for stretch, order in zip(stretches, orders, strict=True):
+        _merge(graph, stretch, order)
+
+
+def example_of(node: Any) -> Any:
+    """What Dynamo worked out that the node gives, autocast included."""
+    return node.meta.get("example_value") if isinstance(node, Node) else None
+
+
+def _call(node: Node) -> Replacement:
+    assert isinstance(node.target, Replacement)
+    return node.target
+
+
+def _is_layer(node: Node) -> bool:
+    takes_tensors = all(isinstance(example_of(each), Tensor) for each in node.all_input_nodes)
+    return isinstance(node.target, Replacement) and takes_tensors
+
+
+def _is_count(node: Node) -> bool:
+    """Such as a batch norm's `num_batches_tracked.add_(1)`. No layer reads integers, so it can go before them."""
+    if not (node.op == "call_method" and node.target == "add_" and node.args[1:] == (1,)) or node.users or node.kwargs:
+        return False
+    counter: Any = node.args[0]
+    return counter.op == "placeholder" and len(counter.users) == 1 and example_of(counter).dtype == torch.int64
+
+
+def _runs(graph: Graph) -> Iterator[list[Node]]:
+    """Layers with nothing between them but counts, which become one call."""
+    layers, counts = list[Node](), list[Node]()
+    for node in list(graph.nodes):
+        if _is_layer(node) or _is_count(node):
+            (layers if _is_layer(node) else counts).append(node)
+            continue
+        if layers and counts:
+            with graph.inserting_before(layers[0]):
+                graph.call_function(torch._foreach_add_, ([count.args[0] for count in counts], 1))
+            for count in counts:
+                graph.erase_node(count)
+        yield layers
+        layers, counts = [], []
+
+
+def _stretches(run: Sequence[Node]) -> Iterator[Sequence[Node]]:
+    start = 0
+    while start < len(run):
+        lengths = list(_possible_lengths(run[start : start + _MOST_LAYERS])) or [1]
+        length = next((n for n in lengths if n >= _USUAL_LAYERS), lengths[-1])
+        if length > 1:
+            yield run[start : start + length]
+        start += length
+
+
+def _possible_lengths(layers: Sequence[Node]) -> Iterator[int]:
+    """Only the last result may leave a stretch. And it keeps its inputs, so its layers must keep them anyway."""
+    members, kept = set[Node](), set[Any]()
+    for node in layers:
+        residual, x = node.args[:2]
+        if _call(node).make in _KEEP_THEIR_INPUT:
+            kept.add(_wanted(node, x))
+        if not all(each is None or each in members or _wanted(node, each) in kept for each in (residual, x)):
+            return
+        members.add(node)
+        if all(each.users and members >= each.users.keys() for each in members - {node}):
+            yield len(members)
+
+
+def _wanted(node: Node, argument: Any) -> tuple[Any, Order, torch.dtype]:
+    return argument, _call(node).order, _call(node).dtype
+
+
+def _gains_from_channels_last(stretch: Sequence[Node]) -> bool:
+    """On matrix units each convolution would otherwise copy its operands there and back."""
+    calls, device = list(map(_call, stretch)), example_of(stretch[0]).device
+    if device.type != "cuda" or any(call.order != _CHANNELS_FIRST or call.dtype.itemsize != 2 for call in calls):
+        return False
+    # MIOpen is quickest in channels-last on Instinct cards, but not on Radeons, whose wavefronts have 32 lanes.
+    is_radeon = torch.version.hip and torch.cuda.get_device_properties(device).warp_size == 32
+    return not is_radeon and sum(call.make in _CONVOLUTIONS for call in calls) > 1
+
+
+def _merge(graph: Graph, stretch: Sequence[Node], order: Order) -> None:
+    def sources(node: Node) -> Any:
+        """Its arguments. An image from outside is an input of its own for each way in which it is wanted."""
+        images = [each if each is None or each in stretch else _Entry(*_wanted(node, each)) for each in node.args[:2]]
+        return images, node.args[2:], node.kwargs
+
+    read = [[*filter(None, sources(node)[0]), *_nodes_in(sources(node)[1:])] for node in stretch]
+    inputs = list(dict.fromkeys(each for own in read for each in own if each not in stretch))
+    values: dict[Any, Any] = {each: Value(number) for number, each in enumerate([*inputs, *stretch])}
+    last_reader = {values[each].number: node for node, own in zip(stretch, read, strict=True) for each in own}
+    members = []
+    for node in stretch:
+        images, others, keywords = sources(node)
+        arguments = (*map(values.get, images), *map_arg(others, values.__getitem__))
+        finished = [number for number, reader in last_reader.items() if reader is node]
+        members.append(Member(_call(node), arguments, dict(map_arg(keywords, values.__getitem__)), finished))
+    entries = [(number, x.order, x.dtype) for number, x in enumerate(inputs) if isinstance(x, _Entry)]
+    with graph.inserting_after(stretch[-1]):
+        given = tuple(x.node if isinstance(x, _Entry) else x for x in inputs)
+        merged = graph.call_function(Stretch(members, entries, order), given)
+    merged.meta = stretch[-1].meta
+    stretch[-1].replace_all_uses_with(merged)
+    for node in reversed(stretch):
+        graph.erase_node(node)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    node: Node
+    order: Order
+    dtype: torch.dtype
+
+
+def _nodes_in(arguments: Any) -> list[Node]:
+    found = list[Node]()
+    map_arg(arguments, found.append)
+    return found
