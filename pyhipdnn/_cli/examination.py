@@ -114,7 +114,7 @@ def _compiler(name: str, device: Device, installation: Installation) -> tuple[Fi
         except CompilerFailed as failure:
             return diagnoses.compiler(name, target, installation, failure.cause), False
     compiles = f"{code.compiler} compiles for {arch.partition(':')[0]}"
-    if isinstance(device, AbsentGPU):
+    if not device.is_present:
         return Finding(name, "ok", compiles), True
     try:
         trial.try_own_kernel(device, code)
@@ -141,7 +141,7 @@ def _library(device: Device, kind: type[Library], load: Callable[[], Library], a
         return diagnoses.library(kind, str(error))
     lacking = f", without {', '.join(library.missing)}" if library.missing else ""
     found = f"{library.version} from {library.path}{lacking}"
-    if isinstance(device, AbsentGPU):
+    if not device.is_present:
         return Finding(library.title, "ok", found)
     try:
         attempt()

@@ -74,6 +74,7 @@ class AbsentGPU(Device):
     """A typical GPU of an architecture. Engines can say which kernels they would use on it, and nothing more."""
 
     kind = "gpu"
+    is_present = False
 
     def __init__(self, arch: str) -> None:
         target, arch = parse_arch(arch)

@@ -66,6 +66,7 @@ class Device(ABC):
     kind: str
     """"cpu" or "gpu"."""
     index: int = 0
+    is_present = True
 
     def __init__(self, traits: Traits) -> None:
         self.traits = traits

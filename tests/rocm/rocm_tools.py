@@ -40,8 +40,12 @@ class Tools:
         """For a compiler that is to find miopen/miopen.h."""
         return ["-D__HIP_PLATFORM_AMD__", "-idirafter", str(self.require("miopen") / "debian/usr/include")]
 
+    def build_stand_in(self, name, path):
+        command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", *self.include_flags, HERE / f"stand_ins/{name}.cpp"]
+        subprocess.run([*command, "-o", path], check=True)
+
     def run_with(self, library, *arguments, **variables):
-        """This Python, under the C library that the real "miopen" or "rocblas" needs, over the HIP stand-in."""
+        """This Python, with the libc that the real "miopen", "rocblas" or "hipblaslt" needs, over a stand-in HIP."""
         folder = self.require("miopen")
         libraries = folder / "debian/usr/lib/x86_64-linux-gnu"
         path = f"{folder}/stand_ins/{library}:{folder}/debian/{library}:{libraries}"

@@ -6,8 +6,8 @@
 #   venv/       what an AMD owner installs: this project with its rocm extra, and nothing patched
 #   numba_hip/  this project with its numba-hip extra, bridged to the ROCm below
 #   rocm/       conda-forge's ROCm compiler, with its linker and its code object manager
-#   debian/     MIOpen and rocBLAS with their headers from Debian sid, and the C library that they were built for
-#   stand_ins/  a HIP runtime on host memory, for CuPy, for MIOpen and for rocBLAS
+#   debian/     MIOpen, rocBLAS and hipBLASLt with their headers from Debian sid, and their C library
+#   stand_ins/  a HIP runtime on host memory, for CuPy and for each of those
 #
 # A second run repeats only what has changed. Exit status: 0 if all is there; 69 if a package could not be had,
 # after setting up whatever does not need it; anything else is a fault of this script.
@@ -86,13 +86,16 @@ install_miopen() {
     cd "$state/debs"
     obtain "Debian sid's MIOpen" apt-get "${private[@]}" download libmiopen1 libmiopen-dev libamdhip64-dev "${needed[@]}"
     obtain "Debian sid's rocBLAS" apt-get "${private[@]}" download librocblas-dev
+    obtain "Debian sid's hipBLASLt" apt-get "${private[@]}" download libhipblaslt-dev libhipblas-common-dev
     for package in *.deb; do dpkg-deb --extract "$package" "$dir/debian"; done
-    # The library comes first in its archive. The gigabytes of kernels after it could not run here.
-    obtain "Debian sid's rocBLAS" apt-get "${private[@]}" download \
-        "$(dpkg-deb --field librocblas-dev_*.deb Depends | grep -oE 'librocblas[0-9]+' | sed -n 1p)"
-    mkdir "$dir/debian/rocblas"
-    tar --extract --directory "$dir/debian/rocblas" --transform 's,.*/,,;s,\.[0-9]*$,,' --wildcards --occurrence \
-        '*/librocblas.so.*.*' < <(dpkg-deb --fsys-tarfile librocblas[0-9]*.deb 2>/dev/null)
+    # Only the libraries themselves: their gigabytes of kernels could not run here.
+    for name in rocblas hipblaslt; do
+        obtain "Debian sid's lib$name" apt-get "${private[@]}" download \
+            "$(dpkg-deb --field "lib$name"-dev_*.deb Depends | grep -oE "lib${name}[0-9]+" | sed -n 1p)"
+        mkdir "$dir/debian/$name"
+        tar --extract --directory "$dir/debian/$name" --transform 's,.*/,,;s,\.[0-9]*$,,' --wildcards --occurrence \
+            "*/lib$name.so.*.*" < <(dpkg-deb --fsys-tarfile "lib$name"[0-9]*.deb 2>/dev/null)
+    done
     cd "$dir"
     rm -rf "$state"
 }
@@ -112,7 +115,9 @@ miopen() {
     once install_miopen
     "$here/stand_ins/build.sh" "$dir/stand_ins/miopen" "$dir/debian/usr/include" \
         "$dir/debian/usr/lib/x86_64-linux-gnu/libMIOpen.so.1"
-    "$here/stand_ins/build.sh" "$dir/stand_ins/rocblas" "$dir/debian/usr/include" "$dir"/debian/rocblas/*
+    for name in rocblas hipblaslt; do
+        "$here/stand_ins/build.sh" "$dir/stand_ins/$name" "$dir/debian/usr/include" "$dir/debian/$name"/*
+    done
 }
 
 status=0

@@ -1,7 +1,6 @@
 """The rocBLAS binding: against the real header, the real library, and a stand-in that computes on host memory."""
 
 import json
-import subprocess
 
 import pytest
 from c_claims import compile_errors, has_signature
@@ -45,8 +44,7 @@ def test_the_real_library_accepts_the_calls_and_reads_them_as_meant(rocm):
 @pytest.fixture(scope="module")
 def stand_in(rocm, tmp_path_factory):
     (folder := tmp_path_factory.mktemp("rocblas") / "lib").mkdir()
-    command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", *rocm.include_flags, HERE / "stand_ins/rocblas.cpp"]
-    subprocess.run([*command, "-o", folder / ROCBLAS_SONAMES[-1]], check=True)
+    rocm.build_stand_in("rocblas", folder / ROCBLAS_SONAMES[-1])
     return folder.parent
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
-from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._engines.base import Candidate, Engine
 from pyhipdnn._engines.blas.libraries import LOADERS
 from pyhipdnn._engines.blas.products import ENGINE
@@ -20,7 +19,7 @@ class BLAS(Engine):
             raise Declined("it runs only convolutions and products of matrices")
         if any(tensor and not tensor.size for tensor in problem.operands):
             raise Declined("an array is empty, so there is nothing to multiply")
-        if device.traits.is_gpu and not isinstance(device, AbsentGPU):
+        if device.traits.is_gpu and device.is_present:
             LOADERS[device.traits.target]()  # raises if the library is missing
         found: list[Candidate] = products.candidates(problem, device)
         return found

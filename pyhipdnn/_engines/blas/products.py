@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from pyhipdnn._core.checks import C_INT_MAX
 from pyhipdnn._core.errors import Declined
-from pyhipdnn._core.tensor import Tensor
-from pyhipdnn._devices import Device, Run, Stream
+from pyhipdnn._core.tensor import FULL_ALIGNMENT, Tensor
+from pyhipdnn._devices import Device, Run, Stream, Traits
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.blas import with_bias
 from pyhipdnn._engines.blas.libraries import LOADERS, Gemm, StoredMatrices
 from pyhipdnn._engines.chain import WORKSPACE_ALIGNMENT
 
@@ -18,7 +19,11 @@ _SLOWDOWN_IN_16_BITS = {16: 1.0, 8: 1.8}
 """By the bytes that the matrices' lines are aligned to. Matrix units need wide loads."""
 _LEAST_WORKSPACE, LARGEST_WORKSPACE = 1 << 20, 32 << 20
 """Where a result has few elements, the libraries split its sums and keep the parts there."""
-_TERMS_IN_A_PART, _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT = 256, 32, 256 * 256
+_MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT = 64, 256 * 256
+_TERMS_IN_A_PART = {2: 256, 4: 32, 8: 32}
+"""By the bytes in an element. Without matrix units a shorter sum is worth splitting."""
+_SECONDS_PER_INSTRUCTION_OF_A_SUM = 12e-9
+"""If it is not split, so that one unit goes through all its terms."""
 
 
 def as_matrices(stack: Tensor) -> StoredMatrices | None:
@@ -37,15 +42,13 @@ def as_matrices(stack: Tensor) -> StoredMatrices | None:
 
 def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool) -> Candidate:
     """`c = a @ b`, for tensors that are `as_matrices`. c may have their compute dtype."""
-    sizes, traits = (*c.shape, a.shape[2]), device.traits
-    if max(sizes) > C_INT_MAX:
-        raise Declined(f"BLAS counts with 32 bits, and a matrix has a side of {max(sizes)}")
     # BLAS writes by columns. A result that lies by rows is the product of the transposes, in the other order.
-    is_swapped = _stored(c).is_transposed
-    stacks = [tensor.arranged((0, 2, 1)) for tensor in (b, a, c)] if is_swapped else [a, b, c]
-    (count, rows, columns), uses_tf32 = stacks[2].shape, allow_tf32 and a.dtype == "float32"
-    gemm = Gemm(count, rows, columns, a.shape[2], *map(_stored, stacks), uses_tf32=uses_tf32)  # type: ignore[misc,arg-type]
-    parts = min(a.shape[2] // _TERMS_IN_A_PART, _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT * traits.units // c.size)
+    is_swapped, traits = _stored(c).is_transposed, device.traits
+    stacks = _transposes(a, b, c) if is_swapped else [a, b, c]
+    gemm = _gemm(stacks, allow_tf32=allow_tf32)
+    parts = min(
+        gemm.terms // _TERMS_IN_A_PART[a.itemsize], _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT * traits.units // c.size
+    )
     room, index = min(max(4 * c.size * parts * (parts > 1), _LEAST_WORKSPACE), LARGEST_WORKSPACE), device.index
 
     def prepare() -> Run:
@@ -61,16 +64,59 @@ def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool
 
         return run
 
-    arithmetic = (
-        MULTIPLY_ADD_INSTRUCTIONS["tf32" if uses_tf32 else a.dtype] * math.prod(sizes) / traits.instruction_rate
-    )
-    nbytes = sum(min(tensor.nbytes, tensor.span[1]) for tensor in stacks)
-    aligned_to = math.gcd(16, *(t.alignment for t in stacks), *(_stored(t).leading * t.itemsize for t in stacks))
-    slowdown = _SLOWDOWN_IN_16_BITS.get(aligned_to, 4) if a.itemsize == 2 else 1
-    seconds = 2 * traits.launch_seconds + slowdown * math.hypot(nbytes / traits.bandwidth, arithmetic)
+    seconds = _seconds(stacks, gemm, traits)
     return Candidate(
         engine=ENGINE, name="gemm", estimate=seconds, prepare=prepare, workspace_size=room + WORKSPACE_ALIGNMENT
     )
+
+
+def product_with_bias(
+    a: Tensor, b: Tensor, residual: Tensor | None, c: Tensor, device: Device, *, allow_tf32: bool
+) -> Candidate | None:
+    """`c = a @ b + bias + residual` for one matrix, if they suit. The bias is dense, aligned and of their dtype."""
+    stacks, traits = _transposes(a, b, c), device.traits
+    if not all(map(as_matrices, stacks)) or _stored(stacks[2]).is_transposed or residual not in (None, c):
+        return None
+    if a.dtype == "float64" or _alignment(stacks) < FULL_ALIGNMENT:
+        return None
+    gemm = _gemm(stacks, allow_tf32=allow_tf32)
+
+    def prepare() -> Run:
+        run = with_bias.LOADERS[traits.target]().multiplier(gemm, device.index, has_residual=bool(residual))
+        return lambda pointers, workspace, stream: run((pointers[1], pointers[0], *pointers[2:]), workspace, stream)
+
+    unsplit = traits.launch_seconds + _instructions(gemm) * _SECONDS_PER_INSTRUCTION_OF_A_SUM
+    seconds = max(_seconds([*stacks, *[c] * bool(residual)], gemm, traits), unsplit)
+    return Candidate(engine=ENGINE, name="gemm-with-bias", estimate=seconds, prepare=prepare)
+
+
+def _transposes(a: Tensor, b: Tensor, c: Tensor) -> list[Tensor]:
+    return [tensor.arranged((0, 2, 1)) for tensor in (b, a, c)]
+
+
+def _gemm(stacks: Sequence[Tensor], *, allow_tf32: bool) -> Gemm:
+    (count, rows, columns), terms = stacks[2].shape, stacks[0].shape[2]
+    if (longest := max(count, rows, columns, terms)) > C_INT_MAX:
+        raise Declined(f"BLAS counts with 32 bits, and a matrix has a side of {longest}")
+    a, b, c = map(_stored, stacks)
+    return Gemm(count, rows, columns, terms, a, b, c, uses_tf32=allow_tf32 and a.dtype == "float32")
+
+
+def _alignment(stacks: Sequence[Tensor]) -> int:
+    """Of all their lines."""
+    return math.gcd(*(t.alignment for t in stacks), *(_stored(t).leading * t.itemsize for t in stacks))
+
+
+def _instructions(gemm: Gemm) -> float:
+    """For one element of the result."""
+    return MULTIPLY_ADD_INSTRUCTIONS["tf32" if gemm.uses_tf32 else gemm.a.dtype] * gemm.terms
+
+
+def _seconds(stacks: Sequence[Tensor], gemm: Gemm, traits: Traits) -> float:
+    nbytes = sum(min(tensor.nbytes, tensor.span[1]) for tensor in stacks)
+    slowdown = _SLOWDOWN_IN_16_BITS.get(_alignment(stacks), 4) if stacks[0].itemsize == 2 else 1
+    busy = math.hypot(nbytes / traits.bandwidth, _instructions(gemm) * stacks[2].size / traits.instruction_rate)
+    return 2 * traits.launch_seconds + slowdown * busy
 
 
 def _stored(stack: Tensor) -> StoredMatrices:

@@ -28,7 +28,7 @@ class Multiplier(NamedTuple):
 def composed(problem: Multiplication, multiplier: Multiplier, device: Device) -> Candidate:
     kept = _KEPT_AXES | {"out": 2 if isinstance(problem, MatMul) else 1}
     given = {name: tensor for name in kept if (tensor := getattr(problem, name, None))}
-    stacks = {name: _stack(tensor, kept[name]) for name, tensor in given.items()}
+    stacks = {name: as_stack(tensor, kept[name]) for name, tensor in given.items()}
     unfit = [name for name, stack in stacks.items() if not (stack and (name == "residual" or multiplier.takes(stack)))]
     if layouts := {name: Tensor.dense(given[name].dtype, given[name].shape) for name in unfit}:
         inner = _in_place(problem.replace(**layouts), multiplier, kept, device)
@@ -36,7 +36,7 @@ def composed(problem: Multiplication, multiplier: Multiplier, device: Device) ->
     return _in_place(problem, multiplier, kept, device)
 
 
-def _stack(tensor: Tensor, kept: int) -> Tensor | None:
+def as_stack(tensor: Tensor, kept: int) -> Tensor | None:
     merged = tensor.merged(tensor.rank - kept)
     return merged and (merged if kept == 2 else merged.arranged((None, 0, 1)))
 
@@ -45,7 +45,7 @@ def _in_place(problem: Multiplication, multiplier: Multiplier, kept: dict[str, i
     chain, slots = Chain(), operand_slots(problem)
 
     def view(name: str, *axes: int) -> Any:
-        stack = (tensor := getattr(problem, name)) and _stack(tensor, kept[name])
+        stack = (tensor := getattr(problem, name)) and as_stack(tensor, kept[name])
         return stack and stack.arranged(axes or range(3))
 
     def multiply(a: str, b: str, c: str, transposed: str = "") -> None:

@@ -132,6 +132,7 @@ SUCCEED(hipPointerGetAttributes, (hipPointerAttribute_t *found, const void *poin
 SUCCEED(hipMemcpy, (void *to, const void *from, size_t n, hipMemcpyKind kind), memmove(to, from, n), stand_in_waits++)
 SUCCEED(hipMemcpyAsync, (void *to, const void *from, size_t n, hipMemcpyKind kind, hipStream_t s), memmove(to, from, n))
 SUCCEED(hipMemcpyWithStream, (void *to, const void *from, size_t n, hipMemcpyKind kind, hipStream_t s), memmove(to, from, n))
+SUCCEED(hipMemset, (void *to, int value, size_t n), memset(to, value, n))
 SUCCEED(hipMemsetAsync, (void *to, int value, size_t n, hipStream_t stream), memset(to, value, n))
 
 /* Streams and events. Work is done when its call returns. */

@@ -1,8 +1,9 @@
 // A stand-in for rocBLAS that multiplies on host memory. The real header declares each function.
 #include <rocblas/rocblas.h>
 
-#include <cstdint>
 #include <cstring>
+
+#include "elements.h"
 
 #define DONE return rocblas_status_success
 
@@ -14,20 +15,9 @@ struct Handle {
 };
 Handle &get(rocblas_handle handle) { return *reinterpret_cast<Handle *>(handle); }
 
-double read(const void *data, rocblas_datatype type, long at) {
-    if (type == rocblas_datatype_f64_r) return static_cast<const double *>(data)[at];
-    if (type == rocblas_datatype_f32_r) return static_cast<const float *>(data)[at];
-    if (type == rocblas_datatype_f16_r) return static_cast<const _Float16 *>(data)[at];
-    return __builtin_bit_cast(float, uint32_t(static_cast<const uint16_t *>(data)[at]) << 16);
-}
-
-void write(void *data, rocblas_datatype type, long at, double value) {
-    uint32_t bits = __builtin_bit_cast(uint32_t, float(value));
-    if (type == rocblas_datatype_f64_r) static_cast<double *>(data)[at] = value;
-    else if (type == rocblas_datatype_f32_r) static_cast<float *>(data)[at] = value;
-    else if (type == rocblas_datatype_f16_r) static_cast<_Float16 *>(data)[at] = value;
-    else static_cast<uint16_t *>(data)[at] = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
+using Data = Elements<rocblas_datatype, rocblas_datatype_f64_r, rocblas_datatype_f32_r, rocblas_datatype_f16_r>;
+constexpr auto read = Data::read;
+constexpr auto write = Data::write;
 }  // namespace
 
 const char *rocblas_status_to_string(rocblas_status) { return "refused by the stand-in"; }
