@@ -105,6 +105,7 @@ def placed_anywhere(problem):
 
 
 SIXTEEN_BITS = [
+    "linear x=f16:1x2048 w=f16:1000x2048 bias=f16:1000",
     "activation_backward dy=f16:8x64x7x7 x=f16:8x64x7x7 activation=gelu",
     "lrn_backward dy=f16:8x96x55x55 x=f16:8x96x55x55 size=5",
     "batchnorm x=f16:8x64x14x14:last mean=f16:64 var=f16:64 residual=f16:8x64x14x14:last activation=relu",
@@ -131,7 +132,8 @@ def test_it_foresees_what_every_engine_would_load(gpu, text):
     problem = Problem.parse(text)
     foreseen = set(selectable_kernels(problem, AbsentGPU(gpu.traits.arch)))
     candidates = survey(problem, gpu).candidates
-    assert len({candidate.engine for candidate in candidates if candidate.kernels}) >= 2
+    vendor = "miopen" if gpu.traits.target == "hip" else "cudnn"
+    assert {candidate.engine for candidate in candidates if candidate.kernels} == {"numba", "blas", vendor}
     assert [str(candidate) for candidate in candidates if not foreseen.issuperset(candidate.kernels)] == []
 
 

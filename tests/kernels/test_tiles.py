@@ -69,6 +69,10 @@ VARIANTS = {
     "resize x=f16:2x8x5x6:last size=10,12 out=f16:2x8x10x12:2400,2,240,20": "pixels-8x2x2",
     "resize x=f16:1x3x6x8 size=12,16": "squares-4x8",
     "softmax x=f16:5x1001": "runs-16x1-of64-held",
+    "linear x=f16:3x2056 w=f16:5x2056 bias=f32:5 residual=f16:3x5 activation=silu": "dots-8-of256",
+    "linear x=f32:2x3x37 w=f32:9x37 out=f32:2x3x9:12,4,24": "dots-1-of32",
+    "conv x=f16:2x12x3x1:last w=f16:7x12x1x1 bias=f16:7 activation=relu": "dots-4-of4",
+    "reduce x=f16:40x128 axis=0 mode=add out=f32:1x128": "columns-8x4-of2",
 }
 
 

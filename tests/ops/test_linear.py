@@ -27,12 +27,18 @@ def test_each_engine_in_both_directions(device, layout):
         *check(device, linear, x, w, random((24,)), residual=dy, activation="gelu", every=True),
         *check(device, linear_backward, dy, x, w, every=True),
     ]
-    assert sorted(candidate.engine for candidate in ran if "dense" not in candidate.name) == [
-        "blas",
-        "blas",
-        "numba",
-        "numba",
-    ]
+    general = [candidate.engine for candidate in ran if not candidate.name.startswith(("dense", "dots"))]
+    assert sorted(general) == ["blas", "blas", "numba", "numba"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_a_gpu_adds_the_bias_within_the_product(gpu, dtype, has_residual):
+    x, w, bias, residual = (random(shape, dtype) for shape in ((3, 11, 40), (24, 40), (24,), (3, 11, 24)))
+    ran = check(gpu, linear, x, w, bias, residual=residual if has_residual else None, every=True)
+    assert {"gemm-with-bias", "dots"} <= {
+        candidate.name.removesuffix("-8-of4").removesuffix("-4-of32") for candidate in ran
+    }
 
 
 @pytest.mark.parametrize(("w", "bias", "cause"), [((5, 6), (5,), "w must have shape"), ((5, 7), (7,), "bias must")])

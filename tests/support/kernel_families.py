@@ -19,7 +19,7 @@ from pyhipdnn._engines.handwritten import Handwritten
 
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
 MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax", "matmul", "reduce", "pointwise")
-MODULES += ("filter_sums", "unfolding")
+MODULES += ("filter_sums", "unfolding", "dots")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -72,6 +72,7 @@ resize x=T:1x8x3x4:last size=5,9
 resize x=T:1x8x4x4:last size=8
 layer_norm_backward dy=T:2x40000 x=T:2x40000 weight=T:40000
 matmul a=T:5x7 b=T:7x3
+linear x=T:2x256 w=T:5x256 bias=T:5 activation=silu
 reduce x=T:3x64 axis=1 mode=max
 pointwise a=T:64 b=T:64 steps=div:a:b,erf:t0,log:t1,tan:t2,floor:t3,exp:t4,rsqrt:t5
 """

@@ -2,7 +2,7 @@
 
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._ops.conv import dense, depthwise
+from pyhipdnn._ops.conv import dense, depthwise, dots
 from pyhipdnn._ops.conv.direct import direct
 from pyhipdnn._ops.conv.problem import Convolution
 from pyhipdnn._ops.conv.rewrites import plain
@@ -10,7 +10,7 @@ from pyhipdnn._ops.conv.rewrites import plain
 
 def specialised(problem: Convolution, device: Device) -> list[Candidate]:
     return plain(problem, device).offers(
-        lambda inner: depthwise.candidates(inner, device) + dense.candidates(inner, device)
+        lambda inner: [each for kernel in (depthwise, dense, dots) for each in kernel.candidates(inner, device)]
     )
 
 

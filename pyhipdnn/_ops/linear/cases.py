@@ -17,6 +17,9 @@ def full() -> Iterator[str]:
     for dtype in DTYPES:
         yield from with_gradients(f"linear x={dtype}:70x200 w={dtype}:24x200")
         yield f"linear x={dtype}:3x9x40 w={dtype}:24x40 bias={dtype}:24 residual={dtype}:3x9x24 activation=gelu"
+        yield f"linear x={dtype}:72x40 w={dtype}:24x40 bias={dtype}:24"
+        yield f"linear x={dtype}:3x9x40 w={dtype}:24x40 bias={dtype}:24 residual={dtype}:3x9x24"
+        yield f"linear x={dtype}:1x2048 w={dtype}:30x2048 bias=f32:30 activation=silu"
         yield f"matmul a={dtype}:2x3x7x19 b={dtype}:2x3x19x5"
     for operands in (
         "x=f32:37 w=f32:5x37",

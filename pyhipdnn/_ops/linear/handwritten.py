@@ -1,4 +1,4 @@
-"""Products by the CPU's kernel for dense convolution, and by a plain one that stands in where BLAS is missing."""
+"""Products by convolution's kernels, and by a plain one that stands in where BLAS is missing."""
 
 import dataclasses
 import functools
@@ -9,7 +9,7 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import ENGINE, Work, offer
-from pyhipdnn._ops.conv import dense
+from pyhipdnn._ops.conv import dense, dots
 from pyhipdnn._ops.conv.problem import Conv
 from pyhipdnn._ops.linear.problem import Linear, Multiplication
 from pyhipdnn._ops.linear.steps import Multiplier, composed
@@ -20,8 +20,8 @@ _SIDE = 4
 
 def specialised(problem: Multiplication, device: Device) -> list[Candidate]:
     direct = composed(problem, Multiplier(ENGINE, "direct", functools.partial(_direct, device=device)), device)
-    layer = None if device.traits.is_gpu else _as_convolution(problem)
-    return [*(dense.candidates(layer, device) if layer else ()), direct]
+    layer, kernel = _as_convolution(problem), dots if device.traits.is_gpu else dense
+    return [*(kernel.candidates(layer, device) if layer else ()), direct]
 
 
 def _as_convolution(problem: Multiplication) -> Conv | None:

@@ -40,9 +40,14 @@ def _in_two_steps(problem: Reduce, sweep: Sweep | None, sets: Sets, device: Devi
     # Squares and products leave the range of float32 long before their result does.
     dtype = "float64" if problem.mode in ("norm2", "mul", "mul_no_zeros") else problem.x.compute_dtype
     if sweep:
-        partials, pointers = chain.temporary(sweep.partials(dtype)), [Memory(problem.x.dtype), Memory(dtype)]
+        is_final = sets.rows * sets.span == 1 and problem.out == problem.out.like(dtype=dtype)
+        is_final &= problem.mode not in ("avg", "norm2")
+        partials = slots["out"] if is_final else chain.temporary(sweep.partials(dtype))
+        pointers = [Memory(problem.x.dtype), Memory(dtype)]
         step = sweep.launch("reduce.partial", (problem.mode,), pointers, (), Traffic(1, 3, 8), device)
         chain.add(step, slots["x"], partials)
+        if is_final:
+            return chain.finish(ENGINE, sweep.name)
     pointers, scalars = [Memory(dtype), Memory(problem.out.dtype)], (np.float64(problem.terms),)
     chain.add(sets.launch("reduce.combine", (problem.mode,), pointers, scalars, device), partials, slots["out"])
     return chain.finish(ENGINE, sweep.name if sweep else "empty")
