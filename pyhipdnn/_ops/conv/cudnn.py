@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.vendor.base import Vendor
 from pyhipdnn._engines.vendor.library import VendorError
-from pyhipdnn._ops.conv import estimates
-from pyhipdnn._ops.conv.cudnn_graph import ConvolutionGraph
+from pyhipdnn._ops.conv.cudnn_graph import ConvolutionGraph, best_seconds
 from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 from pyhipdnn.kernels.lang.launch import Kernel
 
-expected_seconds = estimates.usual_seconds
+expected_seconds = best_seconds
 COMPARES_LAYOUTS = False
 """Its lists have no times, and each takes milliseconds to get, so a call takes the first method of one layout."""
 

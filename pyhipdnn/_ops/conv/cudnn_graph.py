@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pyhipdnn._core.errors import Declined
-from pyhipdnn._devices import Run, Stream
+from pyhipdnn._devices import Run, Stream, Traits
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.vendor.base import Packed, Vendor, blend
 from pyhipdnn._engines.vendor.cudnn_api import ATTRIBUTES, CONSTANTS, DTYPES, NODES, VALUE_TYPES
@@ -29,6 +29,11 @@ _OPERATIONS = {
 }
 """The node, its attributes' prefix, and the attributes and operand positions of image, filters and response."""
 _BIAS, _RESIDUAL, _FUSED_OUTPUT, _FIRST_VIRTUAL = 2, 3, 4, 5
+
+
+def best_seconds(geometry: PlainConvolution, traits: Traits, epilogue: Epilogue | None = None) -> float:
+    """A depthwise layer is at best a little quicker than on our own kernels, and at worst 20 times slower."""
+    return estimates.usual_seconds(geometry, traits, epilogue) * (2 if geometry.is_depthwise else 1)
 
 
 class GraphObject(Descriptor):
@@ -154,7 +159,7 @@ class ConvolutionGraph:
             # Its transforms almost never win, and they spread errors and NaN.
             others = (method for method in self._listed(graph, "HEUR_MODE_FALLBACK") if not method.transforms)
             listed = itertools.chain(listed, others)
-        usual, names = estimates.usual_seconds(self._geometry, self._vendor.device.traits, self._epilogue), set[str]()
+        usual, names = best_seconds(self._geometry, self._vendor.device.traits, self._epilogue), set[str]()
         for method in listed:
             if method.name not in names:
                 yield estimates.with_estimate(method, usual * _PER_RANK ** len(names), self._geometry)
