@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from pyhipdnn._engines.planes import with_all_channels
 from pyhipdnn._ops.pointwise.problem import Pointwise
 from pyhipdnn._ops.resize.problem import Resize
 from pyhipdnn.graph._views import Buffer, Step, View
@@ -35,8 +36,8 @@ def write_into_concatenations(steps: list[Step]) -> list[Step]:
 
 def _takes_gaps(step: Step, source: View, part: View) -> bool:
     if isinstance(step.problem, Resize):
-        has_all_pixels = part.shape[2:] == part.buffer.tensor.shape[2:]
-        return step.views["out"] == source and part.tensor.order[-1] == 1 and has_all_pixels
+        axes = step.problem.channel_axis, step.problem.spatial_axes
+        return step.views["out"] == source and with_all_channels(part.tensor, *axes) != part.tensor
     return isinstance(step.problem, Pointwise)
 
 
