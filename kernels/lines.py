@@ -18,7 +18,7 @@ from .lang.groups import group_number, is_leader, members, shared_range
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import cycle, short, unravel
 from .lang.launch import MAX_BLOCK
-from .lang.memory import SCALAR, gather, load, load_flat, store, store_flat
+from .lang.memory import SCALAR, gather, load, load_flat, prefetch, store, store_flat
 from .lang.packs import Static, inlined, integers, like, maximum, minimum, where
 from .lang.reductions import lane_maximum, lane_sum, layer_maximum, layer_sum
 from .lang.shapes import filled
@@ -53,6 +53,8 @@ class LineWalker(NamedTuple):
     """`(pointer, part, turn)` gives a tile, with the fill outside the part."""
     hold: Any
     """`(pointer, item, part)` reads ahead, if the course holds its tiles."""
+    expect: Any
+    """`(pointer, item, part)` asks the cache for a part that will be held, if the course looks ahead."""
     reread: Any
     """Like `read`, with what `hold` gave in place of the pointer."""
     write: Any
@@ -80,7 +82,7 @@ class LineWalker(NamedTuple):
 
 @functools.cache  # a kernel's helpers ask for the same one, which is then compiled once
 def walker(course: Course) -> LineWalker:
-    shape, group, goes_down, is_held, is_skewed, is_reversed = course
+    shape, group, goes_down, is_held, is_skewed, is_reversed, look_ahead = course
     (rows, lanes), own, fill = shape.shape, Static(group), shape.fill
     unit, lines = (1, lanes) if goes_down else (lanes, 1)
     between_rows, last_member = unit * group.size, group.size - 1
@@ -92,6 +94,8 @@ def walker(course: Course) -> LineWalker:
     tested = unit if shape.ragged or is_skewed else 1  # otherwise a row's lanes are all inside or all outside
     offsets = Static([[n * between_rows + lane for lane in range(tested)] for n in range(rows)])
     row_offsets = Static([[n * between_rows] for n in range(rows)])
+    hints, whole_rows_end = -(-shape.size // max(look_ahead, 1)), shape.whole_rows * between_rows
+    row_starts = Static(Tile((Axis(rows), Axis())))
     line_count, line_offsets = Static(lines), Static(list(range(lines if shape.ragged else 1)))
 
     @inlined
@@ -135,7 +139,7 @@ def walker(course: Course) -> LineWalker:
         if is_skewed:
             low, high = part[_LOW] - position(turn), part[_HIGH] - position(turn)
             return (integers(offsets) >= low) & (integers(offsets) < high)
-        return integers(offsets) < part[_HIGH] - position(turn)
+        return (integers(offsets) < part[_HIGH] - position(turn)) | (integers(row_offsets) < whole_rows_end)
 
     @inlined
     def exist(part: Scalars) -> Pack:
@@ -162,10 +166,24 @@ def walker(course: Course) -> LineWalker:
         return (pointer,)
 
     @inlined
+    def expect(pointer: Pointer, item: int, part: Scalars) -> None:
+        if look_ahead:
+            for number in range(hints):
+                at = (number * (last_member + 1) + members(own, item)[0]) * look_ahead
+                if at < part[_HIGH]:
+                    prefetch(ONE_ELEMENT, pointer, (part[_START] + at, ((0, 1),)))
+
+    @inlined
     def reread(held: Scalars, part: Scalars, turn: int) -> Pack:
         if is_held:
             # Only a CPU's leader, which takes every member's turn, ever reads here.
             return held[2] if turn == held[1] else read(held[0], part, turn)
+        if look_ahead:
+            following = position(turn + last_member + 1)
+            if following < part[_HIGH]:
+                pitch, first = (part[_WIDTH], part[_LINE]) if goes_down else (1, 0)
+                start = part[_START] + first + following * pitch
+                prefetch(row_starts, held[0], (start, ((0, rows, between_rows * pitch), (0, 1))))
         return read(held[0], part, turn)
 
     @inlined
@@ -222,6 +240,6 @@ def walker(course: Course) -> LineWalker:
             store(row, pointer, (part[_RESULT], ((0, part[_LINES]),)), values + filled(row, pointer, -0.0))
 
     return LineWalker(
-        *(locate, turns, read, hold, reread, write, inside, exist, count, summed, highest, across, numbers),
+        *(locate, turns, read, hold, expect, reread, write, inside, exist, count, summed, highest, across, numbers),
         *(by_position, put_by_position, put, tile, row),
     )

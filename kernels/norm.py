@@ -181,7 +181,7 @@ def positions_backward(course: Course, has_whole_lines: bool, does_measure: bool
     """
     lines, own, is_held = walker(course), Static(course.group), course.is_held
     locate, turns, hold, reread, write = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
-    numbers, exist, across, tile = lines.numbers, lines.exist, lines.across, lines.tile
+    numbers, exist, across, tile, expect = lines.numbers, lines.exist, lines.across, lines.tile, lines.expect
     by_position, put_by_position, weighed = lines.by_position, lines.put_by_position, _weigher(course)
     statistics, sums_of = _statistics(course, does_measure, is_centred), _summer(course)
 
@@ -202,6 +202,10 @@ def positions_backward(course: Course, has_whole_lines: bool, does_measure: bool
         for number in range(count):
             part = locate(item + number * apart, grid)
             gradients, values = hold(dy, item, part), hold(x, item, part)
+            if number + 1 < count:  # the sums leave registers for so few groups that none would be loading meanwhile
+                following = locate(item + (number + 1) * apart, grid)
+                expect(dy, item, following)
+                expect(x, item, following)
             centre, inverse, shift = statistics(item, part, values, (centres, rests, inverses), lookups, eps)
             # A line beyond the array must add nothing, not even NaN.
             known = where(exist(part), centre, 0.0), where(exist(part), inverse, 0.0), where(exist(part), shift, 0.0)

@@ -11,6 +11,7 @@ Value = Any
 """An LLVM value."""
 I16, I32, I64, F32, F64 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 TRUE = ir.IntType(1)(1)
+_READ_DATA_AND_KEEP_IT = I32(0), I32(3), I32(1)
 
 
 def splat(kind: Any, lanes: int, number: float) -> Value:
@@ -71,6 +72,10 @@ class Hardware:
         """The same integer, hidden from a compiler that would work it out again for each access."""
         return address
 
+    def prefetch(self, builder: Any, address: Value) -> None:
+        pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *_READ_DATA_AND_KEEP_IT)
+
     def multiply_high(self, builder: Any, a: Value, b: Value) -> Value:
         """The upper half of the product of two unsigned 64-bit integers."""
         wide = ir.IntType(128)
@@ -116,6 +121,9 @@ class GPUHardware(Hardware, ABC):
     """The intrinsics that give a work-item its block in the grid, and its place in that block."""
     wave: int
     """The work-items that run in lockstep."""
+
+    def prefetch(self, builder: Any, address: Value) -> None:
+        """AMD's GPUs have no instruction for it."""
 
     @abstractmethod
     def exchange(self, builder: Any, word: Value, lane: Value, distance: int) -> Value:

@@ -13,14 +13,13 @@ from numba import types
 from numba.extending import intrinsic
 
 from .access import Access, Bounds, Line, guarded
-from .hardware import I32, I64, TRUE, GPUHardware, Value, call, hardware
+from .hardware import I64, TRUE, Value, hardware
 from .indexing import entries, indices, widened
 from .packs import Pack, Typed, static
 from .tiles import Axis, Tile
 from .vectors import Vector
 
 SCALAR = Tile((Axis(),))
-_READ_DATA_AND_KEEP_IT = I32(0), I32(3), I32(1)
 
 
 def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Access, list[Line]]:
@@ -64,7 +63,8 @@ def _flat(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[A
     for row in range(tile.axes[0].elements):
         shift = builder.mul(period.type(row), period)
         offset = builder.add(start, shift)
-        exists = TRUE if tile.axes[1].may_start_outside else builder.icmp_signed("<", offset, last)
+        tested = offset.type(0) if row < tile.whole_rows else offset
+        exists = TRUE if tile.axes[1].may_start_outside else builder.icmp_signed("<", tested, last)
         lines.append(Line(origin, widened(builder, shift), exists, Bounds.around(builder, offset, end)))
     return access, lines
 
@@ -105,14 +105,11 @@ A fourth entry is an offset from which the start and the end count. The first th
 
 @intrinsic
 def prefetch(typing_context: Any, tile: Any, pointer: Any, place: Any) -> Typed:
-    """Asks a CPU for the start of each row, wherever that lies. Its own prefetcher follows only plain streams."""
+    """Asks the cache for the start of each row, wherever that lies. It is a hint, and no access."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
-        if not isinstance(hardware(), GPUHardware):
-            for line in _placed(context, builder, signature, arguments)[1]:
-                address = builder.add(line.origin, builder.mul(line.shift, I64(pointer.itemsize)))
-                row = builder.inttoptr(address, ir.IntType(8).as_pointer())
-                call(builder, "llvm.prefetch.p0", ir.VoidType(), row, *_READ_DATA_AND_KEEP_IT)
+        for line in _placed(context, builder, signature, arguments)[1]:
+            hardware().prefetch(builder, builder.add(line.origin, builder.mul(line.shift, I64(pointer.itemsize))))
         return context.get_dummy_value()
 
     return types.none(tile, pointer, place), codegen

@@ -45,6 +45,8 @@ class Tile(NamedTuple):
     """Whether a tile that lies wholly inside skips the test of each access. A ragged one always does."""
     fill: float = 0.0
     """What a load gives outside the array."""
+    whole_rows: int = 0
+    """In a flat array: so many first rows lie inside unless it is empty, and need no test of their own."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -129,6 +131,8 @@ class Course(NamedTuple):
     """Whether runs may start anywhere. Tiles then start a little early, so that their accesses stay wide."""
     is_reversed: bool = False
     """Whether the launch starts at the array's end, which the launch before has just left in the cache."""
+    look_ahead: int = 0
+    """If not 0, a group asks the cache for its next tiles while it works: in a held run, every so many elements."""
 
 
 class Band(NamedTuple):

@@ -37,6 +37,9 @@ class NVIDIAHardware(GPUHardware):
     def barrier(self, builder: Any) -> None:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "barrier.sync 0;", "~{memory}", [], side_effect=True)
 
+    def prefetch(self, builder: Any, address: Value) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), [I64]), "prefetch.global.L2 [$0];", "l", [address], side_effect=True)
+
     def maximum(self, builder: Any, a: Value, b: Value) -> Value:
         if a.type.element != F32 or not self.is_ampere_or_newer:
             return None

@@ -15,7 +15,7 @@ ENGINE = "numba"
 # Fitted to a sweep of tiles on an H200.
 _MEMORY_LATENCY = 0.4e-6
 _SECONDS_PER_DEPENDENT_INSTRUCTION = 3e-9
-_REGISTERS_PER_UNIT, _ITEMS_PER_UNIT = 65536, 2048
+REGISTERS_PER_UNIT, _ITEMS_PER_UNIT = 65536, 2048
 _SHARE_OF_BANDWIDTH = {16: 1.0, 8: 0.995, 4: 0.97, 2: 0.8, 1: 0.5}
 """By the bytes in one access."""
 
@@ -42,7 +42,7 @@ def estimate(work: Work, items: int, traits: Traits) -> float:
     instructions = work.lane_operations + work.other_operations
     memory = work.nbytes / traits.bandwidth / _SHARE_OF_BANDWIDTH[min(work.access_bytes, 16)]
     arithmetic = items * instructions / traits.instruction_rate
-    resident = traits.units * min(_ITEMS_PER_UNIT, _REGISTERS_PER_UNIT // min(work.registers, 255))
+    resident = traits.units * min(_ITEMS_PER_UNIT, REGISTERS_PER_UNIT // min(work.registers, 255))
     alone = _MEMORY_LATENCY + instructions * work.dependent_share * _SECONDS_PER_DEPENDENT_INSTRUCTION
     waiting = max(items / resident, 1) * alone
     # The three limits overlap, but not perfectly.

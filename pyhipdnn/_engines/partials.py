@@ -25,7 +25,7 @@ class Sets(NamedTuple):
         if not traits.is_gpu or entries <= 8:
             return Group()
         if self.span == 1 and self.outer * self.number >= 8 * traits.units:  # neighbouring sets share their accesses
-            return Group(4 if entries <= 32 else 32, 8)
+            return Group(8 if entries <= 32 else 32, 8)
         return Group(32 if entries <= 128 else MAX_BLOCK)
 
     def launch(

@@ -8,6 +8,7 @@ from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Traits
 from pyhipdnn._engines.arguments import cpu_lanes, power_of_two, widest_chunk
 from pyhipdnn._engines.lines import Lines
+from pyhipdnn._engines.offers import REGISTERS_PER_UNIT
 from pyhipdnn._engines.sweeps import Sweep
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK
 from pyhipdnn.kernels.lang.tiles import Axis, Course, Group, Tile
@@ -18,6 +19,7 @@ _TURNS_WORTH_A_PART = 4
 _MANY_PARTIAL_RESULTS = 2048
 """One group combines those of a sum, so more than these cost more than the larger parts that avoid them."""
 _LONG_FORMULA = 8
+_BYTES_IN_A_HINT = 64
 _TURNS_IN_A_CPUS_CACHE = 32
 """Going down, a CPU takes a narrow strip of each row. The next strip should find those rows still in the cache."""
 
@@ -64,7 +66,7 @@ class Sweeper(NamedTuple):
             found = self._sweep(4, cpu_lanes(self._x, self.traits) * (2 if lines.goes_down else 1), 1)
             return found._replace(turns=_TURNS_IN_A_CPUS_CACHE if lines.goes_down else _MOST_TURNS)
         lanes = self._lanes()
-        if not lines.goes_down and lines.extent > 8192:
+        if not lines.goes_down and lines.extent * self._x.itemsize > 16384:
             return self._in_parts(self._sweep(min((16 if self.is_heavy else 32) // lanes, 16), lanes, 128), 4096)
         if not lines.goes_down:
             return self._in_parts(self._sweep(16 // lanes, lanes, min(power_of_two(-(-lines.extent // 32)), 32)), 8192)
@@ -75,13 +77,13 @@ class Sweeper(NamedTuple):
             size = min(power_of_two(-(-lines.extent // (rows * _TURNS_WORTH_A_PART))), span // gap)
             return self._in_parts(self._sweep(rows, lanes, size, gap), busy)
 
-        found = columns(32, MAX_BLOCK // 2, 1024)
+        found = columns(32, MAX_BLOCK // 2, 640 if self.is_heavy or self._x.itemsize > 2 else 768)
         return found if found.parts * self.sharing <= _MANY_PARTIAL_RESULTS else columns(8, MAX_BLOCK, 512)
 
     def _in_parts(self, sweep: Sweep, busy: int) -> Sweep:
-        """With about `busy` work-items for each of the device's units."""
+        """With up to `busy` work-items for each of the device's units. A few more than run at once would run alone."""
         items = self.lines.outer * sweep.bundles * sweep.course.group.size
-        wanted = -(-self.traits.units * busy // max(items, 1))
+        wanted = max(self.traits.units * busy // max(items, 1), 1)
         return sweep._replace(turns=min(max(-(-sweep.parts // wanted), _TURNS_WORTH_A_PART), _MOST_TURNS))
 
     def writing(self) -> Sweep:
@@ -97,7 +99,7 @@ class Sweeper(NamedTuple):
             rows = min(16 // lanes, 8)
             size = min(power_of_two(-(-self.lines.extent // (rows * lanes))), 32)
         found = self._sweep(rows, lanes, size, is_held=turns == 1)
-        return found._replace(course=found.course._replace(is_reversed=True), turns=turns)
+        return found.with_course(is_reversed=True)._replace(turns=turns)
 
     def whole(self) -> Sweep | None:
         """One in which each group has whole lines, unless they are too long."""
@@ -118,11 +120,20 @@ class Sweeper(NamedTuple):
         rows = self._sweep(1, lanes, 1).parts
         size = min(power_of_two(-(-rows * lanes // usual)), MAX_BLOCK // gap)
         each = -(-rows // size)
-        return self._sweep(each, lanes, size, gap, is_held=True) if each * lanes <= min(most, 2 * usual) else None
+        if each * lanes > min(most, 2 * usual):
+            return None
+        found = self._sweep(each, lanes, size, gap, is_held=True)
+        if lines.goes_down or found.course.is_skewed:
+            return found
+        return found.with_course(tile=found.course.tile._replace(whole_rows=each - 1))
 
     def in_rounds(self, sweep: Sweep) -> Sweep:
         """With as many lines for each group as leaves the device busy."""
         busy = self.traits.units * (768 if self.traits.is_gpu else 8)
+        if self.traits.is_gpu and sweep.course.is_held and not self.lines.goes_down:
+            # As many as run at once. Each element of a tile takes about six registers.
+            busy = self.traits.units * min(REGISTERS_PER_UNIT // (6 * sweep.course.tile.size + 24) // 128 * 128, 768)
+            sweep = sweep.with_course(look_ahead=_BYTES_IN_A_HINT // self._x.itemsize)
         return sweep._replace(rounds=min(-(-sweep.groups * sweep.course.group.size // busy), _MOST_TURNS))
 
 

@@ -68,6 +68,9 @@ class Sweep(NamedTuple):
         unit = parts * bundles if self.lines.goes_down and parts > 1 else parts * self.course.group.gap
         return -(-self.lines.outer * parts * bundles // (unit * self.rounds)) * unit
 
+    def with_course(self, **changes: Any) -> "Sweep":
+        return self._replace(course=self.course._replace(**changes))
+
     def partials(self, dtype: str) -> Tensor:
         """One for each part of each line."""
         return Tensor.dense(dtype, [self.lines.number * self.parts])
