@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import itertools
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -23,10 +22,10 @@ import data
 import sides
 import torch
 import torch_sides
+from turns import forget_tuning
 
 import pyhipdnn
 from pyhipdnn import Problem
-from pyhipdnn._core.settings import cache_folder
 from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._devices import Device, find_device
 from pyhipdnn._ops.conv.problem import Conv, Convolution
@@ -105,14 +104,11 @@ def main() -> int:
     parser.add_argument("--every", type=int, default=1, help="a sample; 5 or 7 still meets each kind of row")
     parser.add_argument("--json", type=Path, help="also write the rows here, one on each line")
     options = parser.parse_args()
-    os.environ.pop("PYHIPDNN_TABLE", None)
     device, problems = find_device("gpu"), list(layers(options.problems, options.batch))[:: options.every]
     torch_sides.use_own_stream()
     with tempfile.TemporaryDirectory() as folder:
-        if kernels := cache_folder():  # compiled kernels serve, but no earlier tuning
-            Path(folder, "kernels").symlink_to(kernels / "kernels")
-            (kernels / "kernels").mkdir(parents=True, exist_ok=True)
-        os.environ["PYHIPDNN_CACHE_DIR"], rows = folder, []
+        forget_tuning(Path(folder))
+        rows = []
         with contextlib.suppress(KeyboardInterrupt):  # what has been measured is still worth showing
             for problem in problems:
                 rows.append(

@@ -2,13 +2,13 @@
 
 python bench/networks.py [NAME...] [--device cpu|gpu] [--batches N...] [--compile] [--tuned] [--json FILE]
 
-A name is one of torchvision's, "unet" or "espcn". Each network has a process of its own. All export, check and
-compile together, and are then timed one at a time, from Python.
+A name is one of torchvision's, "unet" or "espcn". Each case has a process of its own. All export, check, compile
+and tune together, and are then timed one at a time, from Python.
 """
 
 import argparse
 import functools
-import os
+import itertools
 import statistics
 import sys
 import tempfile
@@ -21,7 +21,7 @@ import models
 import numpy as np
 import onnxruntime
 import torch
-from turns import Row, in_turns
+from turns import Row, forget_tuning, in_turns
 
 import pyhipdnn.onnx
 from pyhipdnn._devices import Device, find_device
@@ -56,6 +56,9 @@ def on_gpu(model: Any, path: Path, x: Any, expected: Any, options: argparse.Name
     network = pyhipdnn.onnx.load(path, dtype="float16")
     row["float16 error"] = require_close(network(given)[:1].get().astype("float32"), expected, "float16")
     row["MB"] = {"ours": (cupy.get_default_memory_pool().used_bytes() - before) / 1e6}
+    row["workspace"] = network.explain(given).workspace_size
+    if options.alone:
+        return {"ours": lambda: network(given)}
 
     torch.backends.cudnn.benchmark = True
     image = torch.from_numpy(x).to("cuda", torch.float16, memory_format=torch.channels_last)
@@ -91,39 +94,49 @@ def seconds(sides: dict[str, Call], device: Device) -> dict[str, float]:
     return {side: statistics.median(turn[side] for turn in turns) for side in sides}
 
 
-def get_ready(name: str, options: argparse.Namespace, folder: str) -> Callable[[], list[Row]]:
-    device, model, work = find_device(options.device), models.network(name), []
-    path, settings = models.export(model, Path(folder, f"{name}.onnx")), onnxruntime.SessionOptions()
+def get_ready(name: str, batch: int, options: argparse.Namespace, folder: str) -> Callable[[], list[Row]]:
+    forget_tuning(own := Path(folder, f"{name}-{batch}"))
+    device, model = find_device(options.device), models.network(name)
+    path, settings = models.export(model, own / f"{name}.onnx"), onnxruntime.SessionOptions()
     settings.intra_op_num_threads = find_device("cpu").traits.units
     settings.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes the next side's cores
     session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
-    for batch in options.batches:
-        x = np.random.default_rng(0).standard_normal(models.image_shape(name, batch), np.float32)
-        row, expected = {"network": name, "batch": len(x)}, session.run(None, {"x": x[:1]})[0]
-        if device.kind == "gpu":
-            with torch.no_grad():
-                work.append((row, x, on_gpu(model, path, x, expected, options, row)))
-        else:
-            network = pyhipdnn.onnx.load(path, device="cpu")
-            row["float32 error"] = require_close(network(x)[:1], expected, "float32")
-            sides = {"ours": lambda x=x, n=network: n(x), "onnxruntime": lambda x=x: session.run(None, {"x": x})}
-            work.append((row, x, sides))
-    return lambda: [measured(path, device, options, *each) for each in work]
+    x = np.random.default_rng(0).standard_normal(models.image_shape(name, batch), np.float32)
+    row, expected = {"network": name, "batch": len(x)}, session.run(None, {"x": x[:1]})[0]
+    if device.kind == "gpu":
+        with torch.no_grad():
+            sides = on_gpu(model, path, x, expected, options, row)
+    else:
+        network = pyhipdnn.onnx.load(path, device="cpu")
+        row["float32 error"] = require_close(network(x)[:1], expected, "float32")
+        sides = {"ours": lambda: network(x), "onnxruntime": lambda: session.run(None, {"x": x})}
+    if options.tuned:  # only now, so that "ours" had no measurement to go by
+        sides["tuned"] = tuned(path, device, row, x, sides["ours"])
+    return lambda: [measured(path, device, options, row, x, sides)]
+
+
+def storage(x: Any, device: Device) -> tuple[Any, str | None]:
+    return (device.upload(x.astype("float16")), "float16") if device.kind == "gpu" else (x, None)
+
+
+def tuned(path: Path, device: Device, row: Row, x: Any, untuned: Call) -> Call:
+    given, dtype = storage(x, device)
+    start, network = time.perf_counter(), pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype, benchmarking=True)
+    ours, expected = (device.download(y).astype("float32") for y in (network(given), untuned()))
+    require_close(ours, expected, dtype or "float32")
+    row["tuning seconds"] = time.perf_counter() - start
+    print(f"{path.stem}, batch {len(x)}: tuned in {row['tuning seconds']:.0f} s", file=sys.stderr, flush=True)
+    if "MB" in row:
+        row["MB"]["tuned"] = row["MB"]["ours"] + (network.explain(given).workspace_size - row["workspace"]) / 1e6
+    return lambda: network(given)
 
 
 def measured(path: Path, device: Device, options: argparse.Namespace, row: Row, x: Any, sides: dict[str, Call]) -> Row:
-    given, dtype = (device.upload(x.astype("float16")), "float16") if device.kind == "gpu" else (x, None)
+    given, dtype = storage(x, device)
     start = time.perf_counter()
     network = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype)
-    first = device.download(network(given))
+    device.download(network(given))
     row["first seconds"] = time.perf_counter() - start
-    if options.tuned:
-        tuned = pyhipdnn.onnx.load(path, device=device.kind, dtype=dtype, benchmarking=True)
-        require_close(device.download(tuned(given)).astype("float32"), first.astype("float32"), dtype or "float32")
-        if "MB" in row:
-            more = tuned.explain(given).workspace_size - network.explain(given).workspace_size
-            row["MB"]["tuned"] = row["MB"]["ours"] + more / 1e6
-        network, sides["tuned"] = tuned, lambda: tuned(given)
     row["us"] = {side: 1e6 * value for side, value in seconds(sides, device).items()}
     if options.profiles:
         Path(options.profiles, f"{path.stem}-{len(x)}.txt").write_text(str(network.profile(given)), encoding="utf-8")
@@ -148,13 +161,14 @@ def main() -> int:
     parser.add_argument("--device", choices=("cpu", "gpu"), help="default: the GPU if there is one")
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 64], help="the U-Net gets an eighth")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile, which takes minutes to start")
-    parser.add_argument("--tuned", action="store_true", help="also tune each network, into your cost table")
+    parser.add_argument("--alone", action="store_true", help="on a GPU, leave PyTorch out")
+    parser.add_argument("--tuned", action="store_true", help="also tune each network")
     parser.add_argument("--profiles", type=Path, metavar="FOLDER", help="write each network's profile there")
     parser.add_argument("--json", type=Path, help="also add the rows to this file, one on each line")
     options = parser.parse_args()
-    os.environ.pop("PYHIPDNN_TABLE", None)
+    cases = itertools.product(options.names, options.batches)
     with tempfile.TemporaryDirectory() as folder:
-        jobs = [functools.partial(get_ready, name, options, folder) for name in options.names]
+        jobs = [functools.partial(get_ready, *case, options, folder) for case in cases]
         found = list(in_turns(jobs, options.json))
     if rows := [row for each in found for row in each]:
         print(find_device(options.device).description)

@@ -23,7 +23,8 @@ from turns import Row, in_turns
 
 LAYOUTS = {"last": torch.channels_last, "first": torch.contiguous_format}
 TARGETS = {"last": 1.3, "first": 1.7}
-STEPS, SAMPLES = 3, 5
+STEPS, WARM_UP, SAMPLES = 5, 2, 5
+LOSS_TOLERANCE = 0.02
 KINDS = ("loss", "gradients", "statistics")
 FLOAT64_TOLERANCE = 1e-9
 AUTOCAST_FACTOR = 1.5
@@ -82,6 +83,7 @@ def agrees_under_autocast(name: str, layout: str) -> bool:
 
 def get_ready(name: str, layout: str, side: str, batch: int) -> Callable[[], list[Row]]:
     model = prepared(models.network(name).to("cuda", memory_format=LAYOUTS[layout]), side)
+    torch.manual_seed(0)
     x = torch.randn(models.image_shape(name, batch), device="cuda").to(memory_format=LAYOUTS[layout])
     row: Row = {"network": name, "layout": layout, "side": side}
     if side != "eager":
@@ -96,17 +98,19 @@ def get_ready(name: str, layout: str, side: str, batch: int) -> Callable[[], lis
 def timed(model: Any, x: torch.Tensor) -> Row:
     """Steps with SGD."""
     torch.backends.cudnn.benchmark, start = True, time.perf_counter()
-    step(model, x, autocast=True).item()
+    torch.manual_seed(0)
+    loss = step(model, x, autocast=True).item()
     wait, optimiser, times = time.perf_counter() - start, torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9), []
     torch.cuda.reset_peak_memory_stats()
-    for _ in range(SAMPLES):
+    for _ in range(WARM_UP + SAMPLES):
         start = time.perf_counter()
         for _ in range(STEPS):
             step(model, x, autocast=True)
             optimiser.step()
         torch.cuda.synchronize()
         times.append((time.perf_counter() - start) / STEPS)
-    return {"first seconds": wait, "ms": 1e3 * statistics.median(times), "GB": torch.cuda.max_memory_allocated() / 1e9}
+    memory = {"GB": torch.cuda.max_memory_allocated() / 1e9}
+    return {"first seconds": wait, "first loss": loss, "ms": 1e3 * statistics.median(times[WARM_UP:])} | memory
 
 
 def meets_targets(options: argparse.Namespace) -> bool:
@@ -121,6 +125,8 @@ def meets_targets(options: argparse.Namespace) -> bool:
         if side == "pyhipdnn" and (eager := rows.get((name, layout, "eager"))):
             print(f"{name}, channels-{layout}: {eager['ms'] / ours['ms']:.2f}x eager; the target is {TARGETS[layout]}")
             is_met &= eager["ms"] / ours["ms"] >= TARGETS[layout] and ours["GB"] <= eager["GB"]
+            if not abs(ours["first loss"] / eager["first loss"] - 1) <= LOSS_TOLERANCE:
+                raise ArithmeticError(f"our first loss is {ours['first loss']}, and eager's {eager['first loss']}")
     return is_met
 
 

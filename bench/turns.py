@@ -2,16 +2,29 @@
 
 import json
 import multiprocessing
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyhipdnn._core.settings import cache_folder
+
 Row = dict[str, Any]
 Job = Callable[[], Callable[[], list[Row]]]
 """Gets ready, and returns what measures."""
 _SETTLING_SECONDS = 1
+
+
+def forget_tuning(folder: Path) -> None:
+    """From now on this process has a cache of its own there, with the kernels of the usual one and no cost table."""
+    os.environ.pop("PYHIPDNN_TABLE", None)
+    folder.mkdir(exist_ok=True)
+    if usual := cache_folder():
+        (usual / "kernels").mkdir(parents=True, exist_ok=True)
+        (folder / "kernels").symlink_to(usual / "kernels")
+    os.environ["PYHIPDNN_CACHE_DIR"] = str(folder)
 
 
 def _serve(job: Job, connection: Any) -> None:
