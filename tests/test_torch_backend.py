@@ -11,7 +11,7 @@ from interop_tools import torch_device, values
 from pyhipdnn._devices import find_device
 
 torch = pytest.importorskip("torch")
-nn, F = torch.nn, torch.nn.functional
+nn, F, forward_ad = torch.nn, torch.nn.functional, torch.autograd.forward_ad
 
 
 class Block(nn.Module):
@@ -153,6 +153,51 @@ def test_saved_tensors_may_come_back_in_another_layout(device):
     models = pair(residual_network(), device, memory_format=torch.channels_last)
     with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().contiguous(), lambda x: x):
         assert_same(models, images(device).contiguous(memory_format=torch.channels_last))
+
+
+def plain_network():
+    return nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.Conv2d(4, 4, 1))
+
+
+def test_an_activation_in_place_joins_a_stretch(device):
+    assert_same(models := pair(plain_network(), device), images(device))
+    assert autograd_nodes(models[1](images(device))).keys() == {"StretchFunction", "AccumulateGrad"}
+
+
+def test_saved_tensors_may_come_back_in_another_dtype(device):
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.detach().double(), lambda x: x):
+        assert_same(pair(plain_network()[:2].append(nn.Conv2d(4, 4, 1)), device), images(device))
+
+
+def test_a_frozen_start_does_not_keep_the_input(device):
+    network, gradients = plain_network(), []
+    network[0].requires_grad_(False)
+    for model in pair(network, device):
+        y = model(x := images(device))
+        x.zero_()
+        gradients.append(torch.autograd.grad(y.sin().sum(), list(model.parameters())[2:]))
+    torch.testing.assert_close(*gradients)
+
+
+def without_memory(y, x):
+    return torch.autograd.grad(y.sgn().sum(), x)
+
+
+def many_at_once(y, x):
+    return torch.autograd.grad(y, x, torch.stack([y, y.sin()]).detach(), is_grads_batched=True)
+
+
+def with_a_tangent(y, x):
+    with forward_ad.dual_level():
+        [dx] = torch.autograd.grad(y, x, forward_ad.make_dual(y.detach(), y.detach().sin()))
+        return tuple(forward_ad.unpack_dual(dx))
+
+
+@pytest.mark.parametrize("gradients", [without_memory, many_at_once, with_a_tangent])
+def test_unusual_gradients_of_the_result(device, gradients):
+    x = images(device).requires_grad_()
+    theirs, ours = (gradients(model(x), x) for model in pair(plain_network(), device))
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_a_stretch_may_work_in_channels_last_within(device, monkeypatch):

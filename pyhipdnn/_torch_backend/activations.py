@@ -21,9 +21,8 @@ class Activated(NamedTuple):
     activation: Activation
     is_in_place: bool = False
 
-    @property
-    def may_run_alone(self) -> bool:
-        return self.activation.name in _ALONE and not self.is_in_place
+    def may_run_alone(self, *, is_only_reader: bool) -> bool:
+        return self.activation.name in _ALONE and (is_only_reader or not self.is_in_place)
 
     def by_pytorch(self, x: Tensor) -> Tensor:
         result: Tensor = getattr(functional, self.activation.name)(x, **self.activation.changed_parameters)

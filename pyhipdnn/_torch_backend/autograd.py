@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from pyhipdnn._core.errors import Declined, NotSupportedError
 from pyhipdnn._core.settings import log
@@ -70,7 +71,8 @@ def is_plain(value: object) -> bool:
     is_wrapped = torch._C._functorch.is_legacy_batchedtensor(value) or torch._C._functorch.is_functorch_wrapped_tensor(
         value
     )
-    return type(value) in PLAIN_TYPES and not is_wrapped
+    # The gradient of sign() has no memory, and under forward mode one may carry a tangent.
+    return type(value) in PLAIN_TYPES and not (is_wrapped or value._is_zerotensor() or forward_ad._current_level >= 0)
 
 
 def differentiated(function: Callable[..., Tensor], needed: Sequence[bool], dy: Tensor, *inputs: Any) -> list[Any]:

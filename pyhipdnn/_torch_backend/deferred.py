@@ -27,6 +27,10 @@ class Tape:
     def __init__(self, device: torch.device) -> None:
         self.device, self.steps = device, list[Step]()
 
+    def take_steps(self) -> list[Step]:
+        taken, self.steps = self.steps, []
+        return taken
+
     def new(self, tensor: Tensor) -> Deferred:
         return Deferred(self, temporary(tensor))
 
@@ -113,4 +117,5 @@ class Deferred(Placeholder):
         return self.tape.add(Pointwise, {"a": self}, steps=[("add", "a", other)])[0]
 
     def __getitem__(self, stops: Sequence[slice]) -> Deferred:
+        assert all(each == slice(each.stop) for each in stops)
         return Deferred(self.tape, self.view.cropped([0] * self.dim(), tuple(each.stop for each in stops)))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
-from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyhipdnn._torch_backend import convolutions, norms
 from pyhipdnn._torch_backend.autograd import Order
@@ -25,7 +25,8 @@ _CHANNELS_FIRST, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 def group(graph: Graph) -> None:
     stretches = [stretch for run in list(_runs(graph)) for stretch in _stretches(run)]
     turned = {node for stretch in stretches if _gains_from_channels_last(stretch) for node in stretch}
-    orders = [_CHANNELS_LAST if turned >= {s[-1], *s[-1].users} else _call(s[-1]).order for s in stretches]
+    stay_turned = {node for node in turned if turned.issuperset(node.users)}
+    orders = [_CHANNELS_LAST if last in stay_turned else _call(last).order for *_, last in stretches]
     for node in turned:
         node.target = dataclasses.replace(_call(node), order=_CHANNELS_LAST)
     for stretch, order in zip(stretches, orders, strict=True):
@@ -86,6 +87,8 @@ def _possible_lengths(layers: Sequence[Node]) -> Iterator[int]:
     members, kept = set[Node](), set[Any]()
     for node in layers:
         residual, x = node.args[:2]
+        if example_of(node).requires_grad != example_of(layers[0]).requires_grad:  # a frozen start keeps nothing
+            return
         if _call(node).make in _KEEP_THEIR_INPUT:
             kept.add(_wanted(node, x))
         if not all(each is None or each in members or _wanted(node, each) in kept for each in (residual, x)):
@@ -109,22 +112,34 @@ def _gains_from_channels_last(stretch: Sequence[Node]) -> bool:
     return not is_radeon and sum(call.make in _CONVOLUTIONS for call in calls) > 1
 
 
-def _merge(graph: Graph, stretch: Sequence[Node], order: Order) -> None:
-    def sources(node: Node) -> Any:
-        """Its arguments. An image from outside is an input of its own for each way in which it is wanted."""
-        images = [each if each is None or each in stretch else _Entry(*_wanted(node, each)) for each in node.args[:2]]
-        return images, node.args[2:], node.kwargs
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    """An image from outside a stretch. It is an input of its own for each way in which it is wanted."""
 
-    read = [[*filter(None, sources(node)[0]), *_nodes_in(sources(node)[1:])] for node in stretch]
-    inputs = list(dict.fromkeys(each for own in read for each in own if each not in stretch))
-    values: dict[Any, Any] = {each: Value(number) for number, each in enumerate([*inputs, *stretch])}
-    last_reader = {values[each].number: node for node, own in zip(stretch, read, strict=True) for each in own}
+    node: Node
+    order: Order
+    dtype: torch.dtype
+
+
+def _operands(node: Node, stretch: Sequence[Node]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    images = [each if each is None or each in stretch else _Entry(*_wanted(node, each)) for each in node.args[:2]]
+    return (*images, *node.args[2:]), dict(node.kwargs)
+
+
+def _tensors_in(operands: Any) -> list[Node | _Entry]:
+    return [each for each in tree_leaves(operands) if isinstance(each, Node | _Entry)]
+
+
+def _merge(graph: Graph, stretch: Sequence[Node], order: Order) -> None:
+    operands = {node: _operands(node, stretch) for node in stretch}
+    last_reader = {tensor: node for node in stretch for tensor in _tensors_in(operands[node])}
+    inputs = [tensor for tensor in last_reader if tensor not in stretch]
+    values = {tensor: Value(number) for number, tensor in enumerate([*inputs, *stretch])}
     members = []
     for node in stretch:
-        images, others, keywords = sources(node)
-        arguments = (*map(values.get, images), *map_arg(others, values.__getitem__))
-        finished = [number for number, reader in last_reader.items() if reader is node]
-        members.append(Member(_call(node), arguments, dict(map_arg(keywords, values.__getitem__)), finished))
+        arguments, keywords = tree_map_only((Node, _Entry), values.__getitem__, operands[node])
+        finished = [values[tensor].number for tensor, reader in last_reader.items() if reader is node]
+        members.append(Member(_call(node), arguments, keywords, finished))
     entries = [(number, x.order, x.dtype) for number, x in enumerate(inputs) if isinstance(x, _Entry)]
     with graph.inserting_after(stretch[-1]):
         given = tuple(x.node if isinstance(x, _Entry) else x for x in inputs)
@@ -133,16 +148,3 @@ def _merge(graph: Graph, stretch: Sequence[Node], order: Order) -> None:
     stretch[-1].replace_all_uses_with(merged)
     for node in reversed(stretch):
         graph.erase_node(node)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Entry:
-    node: Node
-    order: Order
-    dtype: torch.dtype
-
-
-def _nodes_in(arguments: Any) -> list[Node]:
-    found = list[Node]()
-    map_arg(arguments, found.append)
-    return found

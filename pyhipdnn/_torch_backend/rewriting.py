@@ -43,7 +43,8 @@ def rewrite(module: GraphModule, taken: Counter[str], left: Counter[str]) -> Non
             continue
         activated = activation_of(node)
         is_usual = node.args and node.kwargs.get("out") is None and _is_strided(example_of(node))
-        if not is_usual or not (node.target in _MAKERS or (activated and activated.may_run_alone)):
+        runs_alone = activated and activated.may_run_alone(is_only_reader=_is_private(node.args[0], made))
+        if not is_usual or not (node.target in _MAKERS or runs_alone):
             left[_name_of(node)] += 1
             continue
         run, residual, fused = _run_from(node, made)
@@ -93,11 +94,16 @@ def _run_from(head: Node, made: set[Node]) -> tuple[list[Node], Any, Activated |
     return [*run, run[-1].next], residual, activated
 
 
+def _is_private(node: Any, made: set[Node]) -> bool:
+    """Whether it is a new result of ours with one reader, so that nobody sees if that one changes it in place."""
+    return node in made and len(node.users) == 1
+
+
 def _is_plain_sum(add: Node, norm: Node, made: set[Node]) -> bool:
     if add.target not in (operator.add, operator.iadd, torch.add) or add.kwargs or len(set(add.args)) != 2:
         return False
     first: Any = add.args[0]
-    changes_nothing_seen = add.target is not operator.iadd or first is norm or (first in made and len(first.users) == 1)
+    changes_nothing_seen = add.target is not operator.iadd or first is norm or _is_private(first, made)
     are_arrays = all(_is_strided(example_of(term)) for term in add.args)
     return changes_nothing_seen and are_arrays and example_of(add).dtype == example_of(norm).dtype
 

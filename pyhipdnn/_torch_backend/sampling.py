@@ -56,7 +56,8 @@ def max_pool(
         return [pools.max_pool_backward(dy, unread, kernel_size, indices=indices, **options)]
 
     def by_pytorch(needed: Sequence[bool], dy: Tensor, indices: Tensor) -> list[Tensor]:
-        return [dy.new_zeros(shape).flatten(2).scatter_add(2, indices.flatten(2), dy.flatten(2)).view(shape)]
+        zeros, places, values = (each.reshape(*shape[:2], -1) for each in (dy.new_zeros(shape), indices, dy))
+        return [zeros.scatter_add(2, places, values).view(shape)]
 
     return TorchLayer((input,), forward, backward, by_pytorch)
 

@@ -35,7 +35,8 @@ class Stretch:
             require_plain(given)
         except TypeError:
             y = self.layer_by_layer(*given)
-            return y if self._order == self._members[-1].replacement.order else y.contiguous()
+            is_turned_back = self._order != self._members[-1].replacement.order  # to channels-first
+            return y.contiguous() if is_turned_back else y
         inputs = list(given)
         for number, order, dtype in self._entries:  # outside, so that the copy is kept and not the original too
             inputs[number] = in_order(inputs[number], order, dtype)
@@ -83,14 +84,16 @@ class StretchFunction(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Any, ...]:
         y, packed, *saved = ctx.saved_tensors
-        pairs = zip(saved, ctx.statistics, strict=True)
+        inputs = [statistic if x is None else x for x, statistic in zip(saved, ctx.statistics, strict=True)]
         if not torch.is_grad_enabled() and is_plain(dy):
-            return None, None, *ctx.plan.backward([old if x is None else x for x, old in pairs], y, packed, dy)
+            return None, None, *ctx.plan.backward(inputs, y, packed, dy)
 
         # For a second derivative, or many at once, the layers run again. They must not update the statistics twice.
         def again(*inputs: Tensor) -> Any:
             with torch.autocast(*ctx.autocast):
                 return ctx.stretch.layer_by_layer(*inputs)
 
-        inputs = [old.clone() if x is None else x for x, old in pairs]
+        inputs = [
+            x.clone() if is_statistic else x for x, is_statistic in zip(inputs, ctx.plan.is_statistic, strict=True)
+        ]
         return None, None, *differentiated(again, ctx.needs_input_grad[2:], dy, *inputs)

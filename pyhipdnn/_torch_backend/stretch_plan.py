@@ -43,14 +43,15 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     steps: tuple[int, ...]
     dtype: torch.dtype
+    device: torch.device
 
-    def new(self, device: torch.device) -> Tensor:
-        return torch.empty_strided(self.shape, self.steps, dtype=self.dtype, device=device)
+    def new(self) -> Tensor:
+        return torch.empty_strided(self.shape, self.steps, dtype=self.dtype, device=self.device)
 
     def of(self, tensor: Tensor) -> Tensor:
         """The tensor, or a copy of it if it lies otherwise."""
-        fits = tensor.stride() == self.steps and tensor.dtype == self.dtype and tensor.data_ptr() % FULL_ALIGNMENT == 0
-        return tensor if fits and not tensor.is_neg() else self.new(tensor.device).copy_(tensor)
+        fits = (tensor.shape, tensor.stride(), tensor.dtype, tensor.device) == self and not tensor.is_neg()
+        return tensor if fits and tensor.data_ptr() % FULL_ALIGNMENT == 0 else self.new().copy_(tensor)
 
 
 class Taped(NamedTuple):
@@ -63,51 +64,49 @@ class Taped(NamedTuple):
 class StretchPlan:
     """Raises one of the REFUSALS, before anything has run, if a layer does.
 
-    What the backward pass needs, besides the inputs and the result, is packed into one array.
+    What the backward pass needs, besides the inputs and the result, is packed into one array. Both programs take the
+    addresses of the inputs, the result and that array. The backward one then takes dy's, and the gradients'.
     """
 
     def __init__(self, members: Sequence[Member], inputs: Sequence[Tensor]) -> None:
         tape, device = Tape(inputs[0].device), TORCH.device(inputs[0])
         given = [_placeholder(tape, tensor) for tensor in inputs]
         taped = _forward(members, given)
-        y, forward_steps, tape.steps = taped[-1].result, tape.steps, []
-        self._device = tape.device
-        self._result = Layout(y.shape, dense_steps(y.shape, taped[-1].order), y.dtype)
-        self._inputs = [Layout(tensor.shape, tensor.stride(), tensor.dtype) for tensor in inputs]
-        differentiable = {x.origin or x for each in taped for x in each.layer.inputs if x}
+        y, forward_steps = taped[-1].result, tape.take_steps()
+        dy = tape.new(y.view.tensor)
+        gradients = _own_gradients(given, _backward(taped, dy) if y.requires_grad else {}, dy)
+        backward_steps = tape.take_steps()
+
+        written = {buffer for step in forward_steps for buffer in step.written}
+        read = dict.fromkeys(view.buffer for step in backward_steps for view in step.read.values())
+        places = _numbered([*given, y], 0)
+        packed, size = _packed([b for b in read if b in written and b not in places], len(given) + 1)
+        self.forward_program = Program(forward_steps, places | packed, device)
+        of_gradients = _numbered([dy, *gradients.values()], len(given) + 2)
+        self.backward_program = Program(backward_steps, places | packed | of_gradients, device)
+
+        self._inputs = [Layout(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
+        self._result = Layout(y.shape, dense_steps(y.shape, taped[-1].order), y.dtype, tape.device)
+        self._packed = Layout((size,), (1,), torch.uint8, tape.device)
+        self._keeps_result, self._has_gradient = y.view.buffer in read, [x in gradients for x in given]
+        differentiable = {x.origin or x for each in taped for x in each.layer.inputs if x is not None}
         self.is_statistic = [x not in differentiable for x in given]
         """For each input, whether it is a running statistic, which autograd must not watch."""
 
-        dy = tape.new(y.view.tensor)
-        found = _backward(taped, dy) if y.requires_grad else {}
-        gradients = _own_gradients(given, found, dy)
-        self._has_gradient = [x in gradients for x in given]
-        read = dict.fromkeys(view.buffer for step in tape.steps for view in step.read.values())
-        written = {buffer for step in forward_steps for buffer in step.written}
-        places = {x.view.buffer: (number, 0) for number, x in enumerate([*given, y])}
-        packed, self._packed_size = _packed([b for b in read if b in written and b not in places], len(places))
-        self._keeps_result = y.view.buffer in read
-        self.forward_program = Program(forward_steps, places | packed, device)
-        further = {x.view.buffer: (n, 0) for n, x in enumerate([dy, *gradients.values()], len(places) + 1)}
-        self.backward_program = Program(tape.steps, places | packed | further, device)
-
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None, Tensor]:
         """The result, the same again if the backward pass needs it, and the packed array."""
-        y, packed = (
-            self._result.new(self._device),
-            torch.empty(self._packed_size, dtype=torch.uint8, device=self._device),
-        )
+        y, packed = self._result.new(), self._packed.new()
         self.forward_program([*map(Tensor.data_ptr, (*inputs, y, packed))])
         return y, y if self._keeps_result else None, packed
 
     def backward(self, inputs: Sequence[Tensor], y: Tensor | None, packed: Tensor, dy: Tensor) -> list[Tensor | None]:
         """A hook on saved tensors may have moved them, so none is trusted to lie as it did."""
-        inputs = [layout.of(x) for layout, x in zip(self._inputs, inputs, strict=True)]
-        dy, packed = self._result.of(dy), packed if packed.data_ptr() % FULL_ALIGNMENT == 0 else packed.clone()
+        arrays: list[Tensor | None] = [layout.of(x) for layout, x in zip(self._inputs, inputs, strict=True)]
+        arrays += [y if y is None else self._result.of(y), self._packed.of(packed), self._result.of(dy)]
         pairs = zip(self._inputs, self._has_gradient, strict=True)
-        gradients = [layout.new(self._device) if has_one else None for layout, has_one in pairs]
-        arrays = (*inputs, dy if y is None else self._result.of(y), packed, dy, *gradients)
-        self.backward_program([array.data_ptr() for array in arrays if array is not None])
+        gradients = [layout.new() if has_one else None for layout, has_one in pairs]
+        addresses = [0 if array is None else array.data_ptr() for array in arrays]
+        self.backward_program(addresses + [each.data_ptr() for each in gradients if each is not None])
         return gradients
 
 
@@ -142,8 +141,9 @@ def _backward(taped: Sequence[Taped], dy: Deferred) -> dict[Deferred, Any]:
             found: Any = layer.backward(needed, in_order(gradients.pop(result), order, result.dtype), *kept)
             for x, is_needed, dx in zip(layer.inputs, needed, found, strict=False):
                 if is_needed:
-                    dx = dx.laid_out((x := x.origin or x).view.tensor)
-                    gradients[x] = gradients[x] + dx if x in gradients else dx
+                    source = x.origin or x
+                    share = dx.laid_out(source.view.tensor)
+                    gradients[source] = gradients[source] + share if source in gradients else share
     return gradients
 
 
@@ -155,6 +155,10 @@ def _own_gradients(inputs: Sequence[Deferred], found: dict[Deferred, Any], dy: D
         gradients[x] = found[x].laid_out(tensor, copy=buffer in taken or buffer.tensor.size != tensor.size)
         taken.add(buffer)
     return gradients
+
+
+def _numbered(arrays: Sequence[Deferred], first: int) -> dict[Buffer, Place]:
+    return {array.view.buffer: (number, 0) for number, array in enumerate(arrays, first)}
 
 
 def _packed(buffers: Sequence[Buffer], number: int) -> tuple[dict[Buffer, Place], int]:
