@@ -112,10 +112,12 @@ def _norms(dtype: str) -> Iterator[Case]:
     peers = ("torch", "torch.compile")[: 1 if dtype == "bf16" else 2]
 
     def both_ways(group: str, text: str, share: float, backward_share: float | None) -> Iterator[Case]:
-        yield (forward := _case(group, text, peers, share))
+        # Batch norm's targets are about the best peer, in both directions.
+        rivals = (*peers, "vendor") if group.startswith("batch norm") else None
+        yield (forward := _case(group, text, rivals or peers, share))
         if backward_share:
             gradient = forward.work.gradients()["x"]
-            yield Case(f"{group} backward", gradient, ("ours", "copy", "torch"), backward_share)
+            yield Case(f"{group} backward", gradient, ("ours", "copy", *(rivals or ["torch"])), backward_share)
 
     for shape in _both("64x256x56x56", "256x2048x7x7", "512x3x227x227", "1x4096x80x80"):
         x, each = f"{dtype}:{shape}", f"f32:{shape.split('x')[1]}"

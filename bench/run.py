@@ -7,7 +7,6 @@ import argparse
 import importlib.metadata
 import itertools
 import json
-import os
 import re
 import statistics
 import sys
@@ -20,6 +19,7 @@ import cost_model
 import overheads
 import workers
 from targets import OURS, Row, Verdict, share, verdicts
+from turns import forget_tuning
 
 from pyhipdnn import Problem
 from pyhipdnn._devices import Device, find_device
@@ -87,13 +87,12 @@ def main() -> int:
     parser.add_argument("--peers", type=re.compile, default=".*", help="those to time, such as 'torch|vendor'")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
-    os.environ.pop("PYHIPDNN_TABLE", None)
     device = find_device(options.device)
     is_gpu, vendor = device.kind == "gpu", "MIOpen" if device.traits.target == "hip" else "cuDNN"
     chosen = [case for case in (cases.gpu_cases() if is_gpu else cases.cpu_cases()) if options.only.search(case.group)]
     chosen = [case._replace(sides=_wanted(case.sides, options.peers)) for case in chosen]
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["PYHIPDNN_CACHE_DIR"] = str(cache := Path(folder, "untuned"))
+        forget_tuning(cache := Path(folder, "untuned"))
         rows = _rows(chosen, device, Path(folder))
         hold_copies_to_their_rate(rows)
         print(device.traits.name)

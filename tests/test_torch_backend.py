@@ -109,12 +109,16 @@ def test_many_steps_of_a_long_network(device, monkeypatch):
     record = kind.recorded
     monkeypatch.setattr(kind, "recorded", lambda self, work: recordings.append(work) or record(self, work))
     models = pair(nn.Sequential(*[Block(False) for _ in range(7)]), device)
-    optimiser = torch.optim.SGD(models[0].parameters(), 1e-4)
     assert autograd_nodes(copy.deepcopy(models[1])(images(device)))["StretchFunction"] == 3
-    for _ in range(10):
-        assert_same(models, torch.randn_like(images(device)))
-        optimiser.step()
-        models[1]._orig_mod.load_state_dict(models[0].state_dict())  # training apart would amplify each rounding
+
+    def changed_step(model, x, number):
+        for parameter in model.parameters():
+            parameter.detach().mul_(0.99)
+        return [each.detach().to("cpu", copy=True) for each in step(model, x.roll(number))]
+
+    x = images(device)
+    theirs, ours = ([changed_step(model, x, number) for number in range(12)] for model in models)
+    torch.testing.assert_close(ours, theirs, rtol=1e-8, atol=1e-9)
     assert recordings or device.kind == "cpu"  # malloc need not repeat its addresses
 
 

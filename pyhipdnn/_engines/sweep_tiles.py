@@ -69,7 +69,8 @@ class Sweeper(NamedTuple):
         if not lines.goes_down and lines.extent * self._x.itemsize > 16384:
             return self._in_parts(self._sweep(min((16 if self.is_heavy else 32) // lanes, 16), lanes, 128), 4096)
         if not lines.goes_down:
-            return self._in_parts(self._sweep(16 // lanes, lanes, min(power_of_two(-(-lines.extent // 32)), 32)), 8192)
+            rows = 4 if lanes == 8 and lines.extent > 2048 and not self.is_heavy else 16 // lanes
+            return self._in_parts(self._sweep(rows, lanes, min(power_of_two(-(-lines.extent // 32)), 32)), 8192)
         rows = 4 if self.is_heavy and lanes > 1 else 8
 
         def columns(widest: int, span: int, busy: int) -> Sweep:
@@ -99,7 +100,7 @@ class Sweeper(NamedTuple):
             rows = min(16 // lanes, 8)
             size = min(power_of_two(-(-self.lines.extent // (rows * lanes))), 32)
         found = self._sweep(rows, lanes, size, is_held=turns == 1)
-        return found.with_course(is_reversed=True)._replace(turns=turns)
+        return found.with_course(is_reversed=True, look_ahead=int(turns > 1))._replace(turns=turns)
 
     def whole(self) -> Sweep | None:
         """One in which each group has whole lines, unless they are too long."""

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pyhipdnn import Problem
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._accuracy.expectations import THOROUGH
+from pyhipdnn._core.problem import every_part
 from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
@@ -91,6 +92,7 @@ def test_variant(text, name, cpu_with_a_gpus_tiles):
 
 @pytest.mark.parametrize(("text", "name"), list(VARIANTS.items())[1::3], ids=list(VARIANTS.values())[1::3])
 def test_variant_with_long_indices(text, name, cpu_with_a_gpus_tiles, monkeypatch):
+    every_part("handwritten")  # one that is first imported later would keep the changed limit
     monkeypatch.setattr(launch, "SHORT_INDEX_LIMIT", 0)
     assert {kernel.index_dtype for kernel in check(text, name, cpu_with_a_gpus_tiles).kernels} == {"int64"}
 

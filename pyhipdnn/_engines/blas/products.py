@@ -19,9 +19,7 @@ _SLOWDOWN_IN_16_BITS = {16: 1.0, 8: 1.8}
 """By the bytes that the matrices' lines are aligned to. Matrix units need wide loads."""
 _LEAST_WORKSPACE, LARGEST_WORKSPACE = 1 << 20, 32 << 20
 """Where a result has few elements, the libraries split its sums and keep the parts there."""
-_MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT = 64, 256 * 256
-_TERMS_IN_A_PART = {2: 256, 4: 32, 8: 32}
-"""By the bytes in an element. Without matrix units a shorter sum is worth splitting."""
+_TERMS_IN_A_PART, _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT = 256, 32, 256 * 256
 _SECONDS_PER_INSTRUCTION_OF_A_SUM = 12e-9
 """If it is not split, so that one unit goes through all its terms."""
 
@@ -46,10 +44,10 @@ def product(a: Tensor, b: Tensor, c: Tensor, device: Device, *, allow_tf32: bool
     is_swapped, traits = _stored(c).is_transposed, device.traits
     stacks = _transposes(a, b, c) if is_swapped else [a, b, c]
     gemm = _gemm(stacks, allow_tf32=allow_tf32)
-    parts = min(
-        gemm.terms // _TERMS_IN_A_PART[a.itemsize], _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT * traits.units // c.size
-    )
-    room, index = min(max(4 * c.size * parts * (parts > 1), _LEAST_WORKSPACE), LARGEST_WORKSPACE), device.index
+    parts = min(gemm.terms // _TERMS_IN_A_PART, _MOST_PARTS, _RESULTS_THAT_FILL_A_UNIT * traits.units // c.size)
+    # In float32 cuBLAS splits only with all that it would take by itself, and is then twice as fast.
+    wanted = 0 if parts < 2 else 4 * c.size * parts if a.itemsize == 2 else LARGEST_WORKSPACE
+    room, index = min(max(wanted, _LEAST_WORKSPACE), LARGEST_WORKSPACE), device.index
 
     def prepare() -> Run:
         library = LOADERS[traits.target]()
