@@ -83,14 +83,14 @@ def _measurer(course: Course, is_centred: bool) -> Any:
 
 
 def of_whole_lines(course: Course, is_centred: bool) -> Any:
-    """A function that gives the centres, rests and inverse deviations of lines that have one part."""
+    """A function that gives the centres, rests, inverse deviations and variances of lines that have one part."""
     measure = _measurer(course, is_centred)
 
     @inlined
-    def statistics(item: int, part: Scalars, x: Scalars, eps: float) -> tuple[Pack, Pack, Pack]:
+    def statistics(item: int, part: Scalars, x: Scalars, eps: float) -> tuple[Pack, Pack, Pack, Pack]:
         moments = measure(item, part, x)
         rest, variance = _statistics(moments)
-        return moments[1], rest, rsqrt(variance + eps)
+        return moments[1], rest, rsqrt(variance + eps), variance
 
     return statistics
 
@@ -112,7 +112,8 @@ def partial(course: Course, is_centred: bool) -> Any:
     return body
 
 
-def combine(group: Group, is_centred: bool) -> Any:
+def combine(group: Group, is_centred: bool, has_spare_digits: bool) -> Any:
+    """It works in float64, and so `has_spare_digits` if the parts are float32."""
     own = Static(group)
 
     def body(
@@ -121,12 +122,17 @@ def combine(group: Group, is_centred: bool) -> Any:
         strides: Scalars, count: float, eps: float, momentum: float,
     ) -> None:  # fmt: skip
         number, writes, (first, stop, step) = share_of(own, item, layout)
-        entry, total = first, 0.0
-        while entry < stop:
-            at = entry_at(number, entry, layout)
-            total += read(counts, at) * read(means, at)
-            entry += step
-        centre = group_sum(own, item, as_pack(counts, total)) / count
+        if has_spare_digits:  # then any part's centre is near enough, which spares a pass
+            centre = as_pack(
+                counts, read(means, entry_at(number, 0, layout)) if number < layout[3] and layout[2] else 0.0
+            )
+        else:
+            entry, total = first, 0.0
+            while entry < stop:
+                at = entry_at(number, entry, layout)
+                total += read(counts, at) * read(means, at)
+                entry += step
+            centre = group_sum(own, item, as_pack(counts, total)) / count
         entry, deviations, squares = first, no_sum(counts), no_sum(counts)
         while entry < stop:
             at = entry_at(number, entry, layout)

@@ -29,9 +29,14 @@ def _statistics(course: Course, does_measure: bool, is_centred: bool) -> Any:
 
     @inlined
     def statistics(item: int, part: Scalars, x: Scalars, stored: Scalars, lookups: Scalars, eps: float) -> Scalars:
-        """The rows for `h = (x - centre) * inverse + shift`. What is measured is also stored, if there is a place."""
+        """The rows for `h = (x - centre) * inverse + shift`.
+
+        What is measured is also stored, if there is a place. The variance then takes that of the rests.
+        """
         if does_measure:
-            centre, rest, inverse = measure(item, part, x, eps)
+            centre, rest, inverse, variance = measure(item, part, x, eps)
+            if present(stored[1]):
+                put(stored[1], item, part, variance)
             if present(stored[2]):
                 put(stored[0], item, part, centre + rest if is_centred else centre)
                 put(stored[2], item, part, inverse)
@@ -89,15 +94,28 @@ def forward(course: Course, has_whole_lines: bool, is_centred: bool, weighs_posi
     return body
 
 
-def channels_backward(course: Course, does_write: bool, name: str) -> Any:
-    """The first launch leaves the partial sums of g and g * h, and the second takes their totals and writes.
+def channels_backward(course: Course, does_sum: bool, does_write: bool, name: str) -> Any:
+    """The first launch leaves the partial sums of g and g * h, and the second takes their totals and writes dx.
 
+    With whole lines one launch does both. Either may write g, which is the residual's gradient.
     The weight is left out of the partial sums, since they are also the parameters' gradients.
     """
     lines, own, statistics = walker(course), Static(course.group), _statistics(course, False, True)
     locate, turns, read, write, put = lines.locate, lines.turns, lines.read, lines.write, lines.put
     hold, reread, inside, summed, numbers = lines.hold, lines.reread, lines.inside, lines.summed, lines.numbers
     derive, is_plain, row = formula(f"{name}_backward"), name == "identity", lines.row
+
+    @inlined
+    def terms(
+        dy: Scalars, x: Scalars, residual: Pointer, part: Scalars, turn: int, rows: Scalars, p: Parameters
+    ) -> Any:
+        """g without the weight, and h."""
+        centre, inverse, shift, weights, biases = rows
+        g, h = reread(dy, part, turn), (reread(x, part, turn) - centre) * inverse + shift
+        if not is_plain:
+            z = h * weights + biases
+            g = derive(g, z + read(residual, part, turn) if present(residual) else z, p)
+        return g, h
 
     def body(
         item: int, dy: Pointer, x: Pointer, weight: Pointer, bias: Pointer, residual: Pointer, centres: Pointer,
@@ -108,30 +126,34 @@ def channels_backward(course: Course, does_write: bool, name: str) -> Any:
         gradients, values = hold(dy, item, part), hold(x, item, part)
         centre, inverse, shift = statistics(item, part, values, (centres, rests, inverses), lookups, 0.0)
         weights, biases = _of_channels(weight, bias, numbers(part, lookups[1]), lookups[2], centre)
-        total = product = filled(row, x, 0.0)
+        rows, total = (centre, inverse, shift, weights, biases), filled(row, x, 0.0)
+        product = total
+        if does_sum:
+            turn, stop, step = turns(item, part)
+            while turn < stop:
+                g, h = terms(gradients, values, residual, part, turn, rows, p)
+                if not does_write and present(dresidual):
+                    write(dresidual, part, turn, g)
+                mask = inside(part, turn)
+                total, product = total + summed(where(mask, g, 0.0)), product + summed(where(mask, g * h, 0.0))
+                turn += step
+            total, product = group_sum(own, item, (total, product))
+            put(sums, item, part, total)
+            put(products, item, part, product)
+        else:
+            at = numbers(part, lookups[0])
+            total = like(by_line(sums, at, lookups[2][_SUMS], ZERO), centre)
+            product = like(by_line(products, at, lookups[2][_PRODUCTS], ZERO), centre)
         if does_write:
-            at, factor = numbers(part, lookups[0]), (weights if lack_weight else total + 1.0) * share
-            total = like(by_line(sums, at, lookups[2][_SUMS], ZERO), centre) * factor
-            product = like(by_line(products, at, lookups[2][_PRODUCTS], ZERO), centre) * factor
-        turn, stop, step = turns(item, part)
-        while turn < stop:
-            g, h = reread(gradients, part, turn), (reread(values, part, turn) - centre) * inverse + shift
-            if not is_plain:
-                z = h * weights + biases
-                g = derive(g, z + read(residual, part, turn) if present(residual) else z, p)
-            if does_write:
+            factor = (weights if lack_weight else filled(row, x, 1.0)) * share
+            (total, product), (turn, stop, step) = (total * factor, product * factor), turns(item, part)
+            while turn < stop:
+                g, h = terms(gradients, values, residual, part, turn, rows, p)
                 # Without the totals, the statistics are constants.
                 write(dx, part, turn, (g * weights - total - h * product if present(sums) else g * weights) * inverse)
                 if present(dresidual):
                     write(dresidual, part, turn, g)
-            else:
-                mask = inside(part, turn)
-                total, product = total + summed(where(mask, g, 0.0)), product + summed(where(mask, g * h, 0.0))
-            turn += step
-        if not does_write:
-            total, product = group_sum(own, item, (total, product))
-            put(sums, item, part, total)
-            put(products, item, part, product)
+                turn += step
 
     return body
 

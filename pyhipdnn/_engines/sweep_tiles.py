@@ -1,6 +1,7 @@
 """Chooses the tiles, groups and parts of a sweep. A GPU's won a search on large arrays."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ _MOST_TURNS = 128
 _TURNS_WORTH_A_PART = 4
 _MANY_PARTIAL_RESULTS = 2048
 """One group combines those of a sum, so more than these cost more than the larger parts that avoid them."""
-_LONG_FORMULA = 8
+_LONG_FORMULA, _USUAL_TENSORS = 8, 4
 _BYTES_IN_A_HINT = 64
 _TURNS_IN_A_CPUS_CACHE = 32
 """Going down, a CPU takes a narrow strip of each row. The next strip should find those rows still in the cache."""
@@ -78,13 +79,20 @@ class Sweeper(NamedTuple):
             size = min(power_of_two(-(-lines.extent // (rows * _TURNS_WORTH_A_PART))), span // gap)
             return self._in_parts(self._sweep(rows, lanes, size, gap), busy)
 
-        found = columns(32, MAX_BLOCK // 2, 640 if self.is_heavy or self._x.itemsize > 2 else 768)
+        found = columns(32, MAX_BLOCK // 2, self._columns_at_once())
         return found if found.parts * self.sharing <= _MANY_PARTIAL_RESULTS else columns(8, MAX_BLOCK, 512)
+
+    def _columns_at_once(self) -> int:
+        """The work-items that a unit has registers for, in a launch that sums down."""
+        if self.is_heavy and (self.operations >= _LONG_FORMULA or sum(map(bool, self.tensors)) > _USUAL_TENSORS):
+            return 512
+        return 640 if self.is_heavy or self._x.itemsize > 2 else 768
 
     def _in_parts(self, sweep: Sweep, busy: int) -> Sweep:
         """With up to `busy` work-items for each of the device's units. A few more than run at once would run alone."""
         items = self.lines.outer * sweep.bundles * sweep.course.group.size
-        wanted = max(self.traits.units * busy // max(items, 1), 1)
+        room = self.traits.units * busy / max(items, 1)
+        wanted = int(room) if room >= 1 else math.ceil(2 * room)  # then several waves, so that the last matters less
         return sweep._replace(turns=min(max(-(-sweep.parts // wanted), _TURNS_WORTH_A_PART), _MOST_TURNS))
 
     def writing(self) -> Sweep:

@@ -15,6 +15,7 @@ from pyhipdnn.kernels.lang import launch
 
 PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
 DEPTHWISE = "bias=f32:8 groups=8 padding=1:1,1:0"
+AFTER_A_SUM = "mean=f32:3 inv_std=f32:3 residual=f16:5x3x32 activation=relu"
 VARIANTS = {
     "activation x=f16:2503 activation=relu": "dense-2x8",
     "activation x=f16:1203@2 activation=relu": "dense-8x1",
@@ -70,6 +71,9 @@ VARIANTS = {
     "resize x=f16:2x8x5x6:last size=10,12 out=f16:2x8x10x12:2400,2,240,20": "pixels-8x2x2",
     "resize x=f16:1x3x6x8 size=12,16": "squares-4x8",
     "softmax x=f16:5x1001": "runs-16x1-of64-held",
+    "batchnorm_training x=f16:1x3x40x50 running_mean=f16:3 running_var=f32:1x3x1x1": "runs-4x8-of64-held",
+    "batchnorm_backward dy=f32:9x12 x=f32:9x12 mean=f32:12 inv_std=f32:12 weight=f32:12": "columns-5x4-of2-held",
+    f"batchnorm_backward dy=f16:5x3x32 x=f16:5x3x32 {AFTER_A_SUM}": "columns-4x4-of1-parts",
     "linear x=f16:3x2056 w=f16:5x2056 bias=f32:5 residual=f16:3x5 activation=silu": "dots-8-of256",
     "linear x=f32:2x3x37 w=f32:9x37 out=f32:2x3x9:12,4,24": "dots-1-of32",
     "conv x=f16:2x12x3x1:last w=f16:7x12x1x1 bias=f16:7 activation=relu": "dots-4-of4",

@@ -45,6 +45,7 @@ def full() -> Iterator[str]:
             x = f"{dtype}:{shape}:{layout}"
             yield from _over_channels("batchnorm_training", x, _TRAINING + " residual={x} activation=relu")
             yield from _over_channels("group_norm", x, f"groups={3 if shape != _IMAGES[0] else 5} activation=silu")
+        yield from _over_channels("batchnorm_training", f"{dtype}:1x8x9x12:{layout}", _TRAINING + " activation=relu")
         x = f"{dtype}:{_IMAGES[0]}:{layout}"
         yield from _over_channels("instance_norm", x, "activation=silu")
         for operator in ("layer_norm", "rms_norm"):

@@ -1,5 +1,6 @@
 """Candidates for the norms. Views that the kernels cannot take go through dense copies."""
 
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.lines import Lines, channel_lines, with_neighbouring
@@ -32,9 +33,17 @@ def _over_channels(problem: ChannelNorm, device: Device) -> list[Candidate]:
         steps = Steps(problem, device)
         found.append(steps.over_channels(way))
         is_one_line = way.lines.extent == problem.values_in_statistic
-        if is_one_line and len(problem.OUTPUTS) == 1 and (whole := steps.sweeper(way.lines).whole()):
+        if is_one_line and _suits_whole_lines(problem) and (whole := steps.sweeper(way.lines).whole()):
             found.append(Steps(problem, device).whole(whole, lookup(way.repeats, way.channels)))
     return found
+
+
+def _suits_whole_lines(problem: ChannelNorm) -> bool:
+    """A group then writes its channel's small results itself. Those of a gradient by image need further sums."""
+    if problem.is_backward and (problem.by_image or not problem.options["training"]):
+        return False
+    usual = Tensor.dense(problem.x.compute_dtype, problem.parameter_shape)
+    return all(tensor == usual for tensor in problem.outputs[1:3])
 
 
 def _over_axes(problem: AxisNorm, device: Device) -> list[Candidate]:

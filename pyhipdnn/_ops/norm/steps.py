@@ -13,9 +13,11 @@ from pyhipdnn._engines.chain import Chain, Slot, operand_slots
 from pyhipdnn._engines.lines import ChannelLines, Lines
 from pyhipdnn._engines.offers import ENGINE
 from pyhipdnn._engines.partials import Sets, totals
+from pyhipdnn._engines.steps import best
 from pyhipdnn._engines.sweep_tiles import Sweeper
 from pyhipdnn._engines.sweeps import Sweep, Traffic, lookup
 from pyhipdnn._ops.norm.problem import AxisNorm, ChannelNorm, Norm
+from pyhipdnn._ops.pointwise.problem import Pointwise
 from pyhipdnn.kernels.lang.launch import Memory
 
 LARGE = ("x", "dy", "residual", "out", "dresidual")
@@ -63,10 +65,17 @@ class Steps:
     def whole(self, sweep: Sweep, of_channels: Any) -> Candidate:
         """Each group has whole lines, and measures them itself."""
         lookups = self._lookups(lookup(1, sweep.lines.number), of_channels)
-        if self._problem.is_backward:
+        if not self._problem.is_backward:
+            self._temporaries(["rest"] * bool(self._problem.updated), sweep.lines.number)
+            self._forward(sweep, lookups, has_whole_lines=True)
+            if self._problem.updated:
+                self._update_running()
+        elif self._weighs_positions:
             self._positions_backward(self.sweeper(sweep.lines).in_rounds(sweep), lookups, has_whole_lines=True)
         else:
-            self._forward(sweep, lookups, has_whole_lines=True)
+            self._channels_backward(
+                sweep, lookups[:2], ("dbias", "dweight"), ("out", "dresidual"), has_whole_lines=True
+            )
         return self._chain.finish(ENGINE, sweep.name)
 
     def over_axes(self, sweeper: Sweeper) -> Candidate:
@@ -102,21 +111,52 @@ class Steps:
             self._forward(sweeper.writing(), self._lookups(*numbers), has_whole_lines=False)
             return self._chain.finish(ENGINE, f"{sweep.name}-parts")
 
-        def launch(sweep: Sweep, sums: tuple[str, str], results: tuple[str, str]) -> None:
-            does_write, (share,) = any(results), arguments.reals(problem.x, 1 / values)
-            scalars = (self._lookups(*numbers, sums), share, int(not problem.by_image), self._formula.parameters)
-            options, names = (does_write, self._formula.name), (*_OF_CHANNELS, *sums, *results)
-            self._launch(sweep, "channels_backward", options, names, scalars, 10, 0 if does_write else 16)
-
+        # The first launch can leave g in dresidual, if that holds it exactly. The second then reads one array less.
+        is_exact = self._formula.name == "relu" or problem.x.dtype == self._dtype
+        hands_over = is_exact and "dresidual" in self._tensors and self._formula.name != "identity"
         self._temporaries(_PARTIALS, way.lines.number * sweep.parts)
-        launch(sweep, _PARTIALS, ("", ""))
+        self._channels_backward(sweep, numbers, _PARTIALS, ("", "dresidual" * hands_over))
         of_channels = way.sets(sweep.parts, way.channels, by_image=False)
         self._totals(of_channels, _PARTIALS, sums := ("dbias", "dweight"))
         if problem.by_image:  # otherwise a channel's sums are also its statistic's
             self._temporaries(sums := _TOTALS, sets.outer * groups)
             self._totals(sets, _PARTIALS, sums, weight=self._tensors.get("weight"), repeats=of_channels.span)
-        launch(sweeper.writing(), sums if problem.options.get("training", True) else ("", ""), ("out", "dresidual"))
+        if hands_over:
+            self._slots["dy"], self._formula = self._slots["dresidual"], arguments.formula(None, problem.x)
+            for name in ("residual", "dresidual"):
+                del self._tensors[name], self._slots[name]
+            sweeper = sweeper._replace(operations=self._formula.operations)
+        sums = sums if problem.options.get("training", True) else ("", "")
+        self._channels_backward(sweeper.writing(), numbers, sums, ("out", "dresidual"))
         return self._chain.finish(ENGINE, f"{sweep.name}-parts")
+
+    def _channels_backward(
+        self,
+        sweep: Sweep,
+        numbers: tuple[Any, Any],
+        sums: tuple[str, str],
+        results: tuple[str, str],
+        *,
+        has_whole_lines: bool = False,
+    ) -> None:
+        problem, does_write = self._problem, bool(results[0])
+        assert isinstance(problem, ChannelNorm)
+        (share,) = arguments.reals(problem.x, 1 / problem.values_in_statistic)
+        scalars = (self._lookups(*numbers, sums), share, int(not problem.by_image), self._formula.parameters)
+        options = (has_whole_lines or not does_write, does_write, self._formula.name)
+        names, costs = (*_OF_CHANNELS, *sums, *results), (10 + 10 * has_whole_lines, 0 if does_write else 16)
+        self._launch(sweep, "channels_backward", options, names, scalars, *costs)
+
+    def _update_running(self) -> None:
+        """After a launch with whole lines, which has left the variances as "rest"."""
+        problem = self._problem
+        assert isinstance(problem, ChannelNorm)
+        momentum, count = problem.options["momentum"], problem.values_in_statistic
+        for name, newest, factor in (("running_mean", "mean", 1.0), ("running_var", "rest", count / (count - 1))):
+            old, new = (_as_vector(self._tensors[each]) for each in (name, newest))
+            steps = ("mul", "a", 1.0 - momentum), ("mul", "b", factor), ("mul", "t1", momentum), ("add", "t0", "t2")
+            step = best(Pointwise(a=old, b=new, out=old, steps=steps), self._device)
+            self._chain.add(step, self._slots[name], self._slots[newest], *[None] * 4, self._slots[name])
 
     def _temporaries(self, names: Iterable[str], size: int) -> None:
         for name in names:
@@ -157,7 +197,7 @@ class Steps:
         running = updated or ("", "")
         names, reals = (*_MOMENTS, *_STATISTICS, *running), (values, self._real("eps"), self._real("momentum"))
         options, scalars = (
-            (self._problem.is_centred,),
+            (self._problem.is_centred, self._dtype == "float32"),
             (self._strides("mean", "inv_std", *running), *np.array(reals, np.float64)),
         )
         step = sets.launch("moments.combine", options, self._pointers(names), scalars, self._device)
@@ -199,3 +239,7 @@ class Steps:
         for number, name in enumerate(names):
             self._tensors[name] = Tensor.dense(self._dtype, [size])
             self._slots[name] = start.shifted(number * self._tensors[name].nbytes)
+
+
+def _as_vector(parameter: Tensor) -> Tensor:
+    return Tensor(parameter.dtype, (parameter.size,), (sum(parameter.strides),), parameter.alignment)
