@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._engines.partials import Sets
 
-_FOLDED_WIDTH = 128
+_FOLDED_WIDTH, _FEWEST_FOLDED_ROWS = 128, 512
 
 
 class Lines(NamedTuple):
@@ -56,7 +56,7 @@ class ChannelLines(NamedTuple):
         return Sets(outer, rows, count, span) if by_image else Sets(1, outer * rows, count, span)
 
 
-def channel_lines(x: Tensor, axis: int | None, *, by_image: bool) -> Iterator[ChannelLines]:
+def channel_lines(x: Tensor, axis: int | None, *, by_image: bool, wide: int = 0) -> Iterator[ChannelLines]:
     """The ways through a dense x. With `by_image` its batch is outermost, and no line leaves its image."""
     if axis is None:
         yield ChannelLines(Lines(1, 1, x.size, False), 1, 1)
@@ -71,5 +71,7 @@ def channel_lines(x: Tensor, axis: int | None, *, by_image: bool) -> Iterator[Ch
         width = channels * after
         # Three channels would fill no vector, so several rows count as one.
         while outer == 1 and before % 2 == 0 and (width < _FOLDED_WIDTH or (width % 4 and before > _FOLDED_WIDTH)):
+            before, width = before // 2, width * 2
+        while outer == 1 and before % 2 == 0 and width < wide and before >= _FEWEST_FOLDED_ROWS:
             before, width = before // 2, width * 2
         yield ChannelLines(Lines(outer, width, before, True), channels, after)

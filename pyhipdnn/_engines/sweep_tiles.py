@@ -70,8 +70,7 @@ class Sweeper(NamedTuple):
         if not lines.goes_down and lines.extent * self._x.itemsize > 16384:
             return self._in_parts(self._sweep(min((16 if self.is_heavy else 32) // lanes, 16), lanes, 128), 4096)
         if not lines.goes_down:
-            rows = 4 if lanes == 8 and lines.extent > 2048 and not self.is_heavy else 16 // lanes
-            return self._in_parts(self._sweep(rows, lanes, min(power_of_two(-(-lines.extent // 32)), 32)), 8192)
+            return self._in_parts(self._sweep(16 // lanes, lanes, min(power_of_two(-(-lines.extent // 32)), 32)), 8192)
         rows = 4 if self.is_heavy and lanes > 1 else 8
 
         def columns(widest: int, span: int, busy: int) -> Sweep:
@@ -79,7 +78,8 @@ class Sweeper(NamedTuple):
             size = min(power_of_two(-(-lines.extent // (rows * _TURNS_WORTH_A_PART))), span // gap)
             return self._in_parts(self._sweep(rows, lanes, size, gap), busy)
 
-        found = columns(32, MAX_BLOCK // 2, self._columns_at_once())
+        is_light_image = lines.outer > 1 and not self.is_heavy and self._x.itemsize == 2
+        found = columns(32, MAX_BLOCK if is_light_image else MAX_BLOCK // 2, self._columns_at_once())
         return found if found.parts * self.sharing <= _MANY_PARTIAL_RESULTS else columns(8, MAX_BLOCK, 512)
 
     def _columns_at_once(self) -> int:

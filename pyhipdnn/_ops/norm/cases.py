@@ -50,6 +50,8 @@ def full() -> Iterator[str]:
         yield from _over_channels("instance_norm", x, "activation=silu")
         for operator in ("layer_norm", "rms_norm"):
             yield from _over_axes(operator, x, 1)
+    yield from _over_channels("batchnorm_training", "f16:2x3x64x72")  # many turns in one part
+    yield from _over_channels("batchnorm_training", "f16:32x256x56x56:last", _TRAINING)  # more than a cache holds
     for layout in LAYOUTS:
         x = f"f32:3x6x9x11:{layout}"
         yield f"batchnorm_backward dy={x} x={x} mean=f64:6 inv_std=f16:1x6x1x1 training=false"

@@ -9,6 +9,8 @@ from pyhipdnn._engines.sweeps import lookup
 from pyhipdnn._ops.norm.problem import AxisNorm, ChannelNorm, Norm
 from pyhipdnn._ops.norm.steps import LARGE, Steps
 
+_WIDE_ROW = 32768
+
 
 def specialised(problem: Norm, device: Device) -> list[Candidate]:
     if not problem.x.size:
@@ -29,7 +31,8 @@ def specialised(problem: Norm, device: Device) -> list[Candidate]:
 
 def _over_channels(problem: ChannelNorm, device: Device) -> list[Candidate]:
     found = []
-    for way in channel_lines(problem.x, problem.channel_axis, by_image=problem.by_image):
+    wide = _WIDE_ROW * (device.traits.is_gpu and problem.x.nbytes > device.traits.cache_bytes // 2)
+    for way in channel_lines(problem.x, problem.channel_axis, by_image=problem.by_image, wide=wide):
         steps = Steps(problem, device)
         found.append(steps.over_channels(way))
         is_one_line = way.lines.extent == problem.values_in_statistic
