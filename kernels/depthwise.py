@@ -49,7 +49,8 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
     row_of_taps, has_gaps = (Axis(), Axis(taps.length)), gap > 1
     weights = result._replace(axes=(*row_of_taps, Axis(lanes))) if is_last else Tile(row_of_taps)
     biases = result._replace(axes=(Axis(lanes),)) if is_last else Tile((Axis(),))
-    before, skips_padding = -source.axes[1].offsets[0], is_last and result.ragged  # a branch costs a CPU little
+    before = -source.axes[1].offsets[0]
+    skips_padding = looks_ahead = is_last and result.ragged  # both pay on a CPU alone, whose tiles are ragged
     add_row, written, read = _row_adder(result, source, weights, taps), Static(result), Static(source)
     weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
 
@@ -114,11 +115,11 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
                 values = load(read, x, source_place(start, line, column, remaining, x_shape, of_x))
                 factors = load_weights(w, weights_at + step * high[_TAP_STEP] * of_w[4], of_w, remaining)
                 total = add_row(total, values, factors)
-            if is_last:  # the next tile along the row, in the one row that is new to it
+            if looks_ahead:  # the next tile along the row, in the one row that is new to it
                 newest = max(top, top + (steps - 1) * high[_SOURCE_STEP])
                 prefetch(read, x, source_place(start, newest, column + advance, remaining, x_shape, of_x))
         at = (n, channel, depth, row, strip * wide)
-        if is_last:
+        if looks_ahead:
             prefetch(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))
         if present(bias):
             total = total + load(bias_tile, bias, (channel, ((0, remaining),)))

@@ -38,7 +38,7 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
     in_lanes = (np.moveaxis(a.reshape(tall * wide // spread, spread, *a.shape[2:]), 1, -1) for a in (of_x, of_dy))
     add_products = product_adder(*(a.reshape(*a.shape[:3], -1) for a in in_lanes))
     place, dy_tile, x_tile = placer(gradients), Static(gradients), Static(source)
-    is_last = len(gradients.axes) == 3
+    looks_ahead = len(gradients.axes) == 3 and gradients.ragged  # it pays on a CPU alone, whose tiles are ragged
 
     @inlined
     def add_tile(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
@@ -50,7 +50,7 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
         )
         if not 0 <= depth < x_shape[2]:
             return sums
-        if is_last:
+        if looks_ahead:
             prefetch(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + _AHEAD), dy_shape, dy_view))
             prefetch(x_tile, x, place((at[0], start[0], depth, row, column + _AHEAD * strides[2]), x_shape, x_view))
         values = load(x_tile, x, place((at[0], start[0], depth, row, column), x_shape, x_view))

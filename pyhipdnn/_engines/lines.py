@@ -57,7 +57,10 @@ class ChannelLines(NamedTuple):
 
 
 def channel_lines(x: Tensor, axis: int | None, *, by_image: bool, wide: int = 0) -> Iterator[ChannelLines]:
-    """The ways through a dense x. With `by_image` its batch is outermost, and no line leaves its image."""
+    """The ways through a dense x. With `by_image` its batch is outermost, and no line leaves its image.
+
+    Many rows that go down are folded until they are `wide`.
+    """
     if axis is None:
         yield ChannelLines(Lines(1, 1, x.size, False), 1, 1)
         return

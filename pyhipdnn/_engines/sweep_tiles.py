@@ -55,6 +55,7 @@ class Sweeper(NamedTuple):
         return skewed if skewed == 8 else widest_chunk(self._x, self.tensors, lines.extent)
 
     def _sweep(self, rows: int, lanes: int, size: int, gap: int = 1, *, is_held: bool = False) -> Sweep:
+        assert is_held or rows == power_of_two(rows)  # a kernel finds its next turn by shifting
         goes_down, is_gpu = self.lines.goes_down, self.traits.is_gpu
         is_skewed = is_gpu and not goes_down and self.lines.extent % lanes > 0
         group = Group(size, gap if size > 1 else 1)

@@ -9,7 +9,10 @@ import pytest
 from kernel_families import MODULES, all_factories, compiled, functions, launches, one_of_each, wide_modules
 from llvmlite import binding as llvm
 
+from pyhipdnn import Problem
+from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._devices.compilers import CompilerProcess
+from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn.kernels.targets.amd_linker import link
 
 # The numbers by which a code object names its architecture, from LLVM's guide to the AMDGPU back end.
@@ -55,6 +58,15 @@ def test_it_emits_ptx_for_nvidia():
     [(_, code)] = compiled("llvm", "sm_80", launches("sm_80", "float16")[:1])
     assert f".entry {code.symbol}(" in code.binary.decode()
     assert ".target sm_80" in code.binary.decode()
+
+
+def test_a_cpus_hints_stay_out_of_a_gpus_convolutions():
+    problem, device = Problem.parse("conv x=f32:1x8x9x9:last w=f32:8x1x3x3 groups=8"), AbsentGPU("sm_80")
+    gradient = Problem.parse("layer_norm_backward dy=f32:70x64 x=f32:70x64")
+    for each in (problem, problem.gradients()["w"], gradient):
+        with contextlib.closing(CompilerProcess("llvm", "cuda", "sm_80")) as compiler:
+            code = compiler.compile(Handwritten().candidates(each, device)[0].kernels[0])
+        assert (b"prefetch" in code.binary) == (each is gradient)
 
 
 def test_it_lists_only_real_architectures():

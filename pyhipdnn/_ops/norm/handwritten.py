@@ -10,6 +10,9 @@ from pyhipdnn._ops.norm.problem import AxisNorm, ChannelNorm, Norm
 from pyhipdnn._ops.norm.steps import LARGE, Steps
 
 _WIDE_ROW = 32768
+"""Rows of a large array are folded to this width. A GPU's groups then go through it together, from front to back,
+which suits its memory better than a part for each.
+"""
 
 
 def specialised(problem: Norm, device: Device) -> list[Candidate]:
