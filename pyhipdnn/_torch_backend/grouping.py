@@ -113,7 +113,7 @@ def _gains_from_channels_last(stretch: Sequence[Node]) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Entry:
+class _Image:
     """An image from outside a stretch. It is an input of its own for each way in which it is wanted."""
 
     node: Node
@@ -122,12 +122,12 @@ class _Entry:
 
 
 def _operands(node: Node, stretch: Sequence[Node]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    images = [each if each is None or each in stretch else _Entry(*_wanted(node, each)) for each in node.args[:2]]
+    images = [each if each is None or each in stretch else _Image(*_wanted(node, each)) for each in node.args[:2]]
     return (*images, *node.args[2:]), dict(node.kwargs)
 
 
-def _tensors_in(operands: Any) -> list[Node | _Entry]:
-    return [each for each in tree_leaves(operands) if isinstance(each, Node | _Entry)]
+def _tensors_in(operands: Any) -> list[Node | _Image]:
+    return [each for each in tree_leaves(operands) if isinstance(each, Node | _Image)]
 
 
 def _merge(graph: Graph, stretch: Sequence[Node], order: Order) -> None:
@@ -137,12 +137,12 @@ def _merge(graph: Graph, stretch: Sequence[Node], order: Order) -> None:
     values = {tensor: Value(number) for number, tensor in enumerate([*inputs, *stretch])}
     members = []
     for node in stretch:
-        arguments, keywords = tree_map_only((Node, _Entry), values.__getitem__, operands[node])
+        arguments, keywords = tree_map_only((Node, _Image), values.__getitem__, operands[node])
         finished = [values[tensor].number for tensor, reader in last_reader.items() if reader is node]
         members.append(Member(_call(node), arguments, keywords, finished))
-    entries = [(number, x.order, x.dtype) for number, x in enumerate(inputs) if isinstance(x, _Entry)]
+    entries = [(number, x.order, x.dtype) for number, x in enumerate(inputs) if isinstance(x, _Image)]
     with graph.inserting_after(stretch[-1]):
-        given = tuple(x.node if isinstance(x, _Entry) else x for x in inputs)
+        given = tuple(x.node if isinstance(x, _Image) else x for x in inputs)
         merged = graph.call_function(Stretch(members, entries, order), given)
     merged.meta = stretch[-1].meta
     stretch[-1].replace_all_uses_with(merged)

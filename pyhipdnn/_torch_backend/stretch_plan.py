@@ -13,7 +13,7 @@ from pyhipdnn._core.tensor import FLOAT_DTYPES, FULL_ALIGNMENT, dense_steps
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._torch_backend.autograd import Order, TorchLayer, in_order
 from pyhipdnn._torch_backend.deferred import Deferred, Tape
-from pyhipdnn._torch_backend.program import Place, Program
+from pyhipdnn._torch_backend.launcher import Launcher, Place
 from pyhipdnn._torch_backend.replacement import Replacement
 from pyhipdnn.graph._views import Buffer
 
@@ -64,7 +64,7 @@ class Taped(NamedTuple):
 class StretchPlan:
     """Raises one of the REFUSALS, before anything has run, if a layer does.
 
-    What the backward pass needs, besides the inputs and the result, is packed into one array. Both programs take the
+    What the backward pass needs, besides the inputs and the result, is packed into one array. Both launchers take the
     addresses of the inputs, the result and that array. The backward one then takes dy's, and the gradients'.
     """
 
@@ -81,9 +81,9 @@ class StretchPlan:
         read = dict.fromkeys(view.buffer for step in backward_steps for view in step.read.values())
         places = _numbered([*given, y], 0)
         packed, size = _packed([b for b in read if b in written and b not in places], len(given) + 1)
-        self.forward_program = Program(forward_steps, places | packed, device)
+        self._forward_launcher = Launcher(forward_steps, places | packed, device)
         of_gradients = _numbered([dy, *gradients.values()], len(given) + 2)
-        self.backward_program = Program(backward_steps, places | packed | of_gradients, device)
+        self._backward_launcher = Launcher(backward_steps, places | packed | of_gradients, device)
 
         self._inputs = [Layout(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
         self._result = Layout(y.shape, dense_steps(y.shape, taped[-1].order), y.dtype, tape.device)
@@ -96,7 +96,7 @@ class StretchPlan:
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None, Tensor]:
         """The result, the same again if the backward pass needs it, and the packed array."""
         y, packed = self._result.new(), self._packed.new()
-        self.forward_program([*map(Tensor.data_ptr, (*inputs, y, packed))])
+        self._forward_launcher([*map(Tensor.data_ptr, (*inputs, y, packed))])
         return y, y if self._keeps_result else None, packed
 
     def backward(self, inputs: Sequence[Tensor], y: Tensor | None, packed: Tensor, dy: Tensor) -> list[Tensor | None]:
@@ -106,7 +106,7 @@ class StretchPlan:
         pairs = zip(self._inputs, self._has_gradient, strict=True)
         gradients = [layout.new() if has_one else None for layout, has_one in pairs]
         addresses = [0 if array is None else array.data_ptr() for array in arrays]
-        self.backward_program(addresses + [each.data_ptr() for each in gradients if each is not None])
+        self._backward_launcher(addresses + [each.data_ptr() for each in gradients if each is not None])
         return gradients
 
 

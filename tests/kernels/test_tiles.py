@@ -64,7 +64,7 @@ VARIANTS = {
     "adaptive_avg_pool_backward dy=f16:2x16x1x1 x_shape=2,16,3,3 out=f16:2x16x3x3:last": "whole-4x8",
     "batchnorm_training x=f16:2x3x33x35 weight=f32:3 residual=f16:2x3x33x35": "runs-16x1-of32-parts",
     "batchnorm_backward dy=f16:40x3x9x11:last x=f16:40x3x9x11:last mean=f32:3 inv_std=f32:3": "columns-4x4-of16-parts",
-    "group_norm x=f16:2x12x41x39:last groups=3 bias=f16:12": "columns-8x4-of32-parts",
+    "group_norm x=f16:2x12x41x39:last groups=3 bias=f16:12": "columns-8x4-of64-parts",
     "layer_norm_backward dy=f16:7x200 x=f16:7x200 weight=f16:200": "runs-4x8-of8-held",
     "softmax x=f16:2x40008": "runs-4x8-of128-parts",
     "resize_backward dy=f16:1x16x9x5:last x_shape=1,16,4,7": "looping",

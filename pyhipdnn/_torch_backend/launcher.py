@@ -26,7 +26,7 @@ _WORKSPACE, _NULL = -2, -1
 _REMEMBERED_ADDRESSES, _CALLS_BEFORE_RECORDING = 8, 2
 
 
-class Program:
+class Launcher:
     """`places` has the buffers that the caller gives or takes. The others are temporaries.
 
     It owns no memory. PyTorch's allocator hands out the same addresses step after step, and for addresses that keep
