@@ -74,6 +74,7 @@ layer_norm_backward dy=T:2x40000 x=T:2x40000 weight=T:40000
 matmul a=T:5x7 b=T:7x3
 linear x=T:2x256 w=T:5x256 bias=T:5 activation=silu
 reduce x=T:3x64 axis=1 mode=max
+reduce x=T:3x64 axis=1 mode=avg
 pointwise a=T:64 b=T:64 steps=div:a:b,erf:t0,log:t1,tan:t2,floor:t3,exp:t4,rsqrt:t5
 """
 # The largest windows need the most registers.
