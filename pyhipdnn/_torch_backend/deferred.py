@@ -10,12 +10,11 @@ import torch
 
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
-from pyhipdnn._ops.activation.problem import Activate, Convert
 from pyhipdnn._ops.pointwise.problem import Pointwise
 from pyhipdnn._ops.reduce.problem import Reduce
 from pyhipdnn._planning.dispatch import Placeholder
 from pyhipdnn._planning.prepared import Request
-from pyhipdnn.graph._emitter import temporary
+from pyhipdnn.graph._emitter import Emitter, FusedTail, temporary
 from pyhipdnn.graph._views import Step, View
 
 
@@ -23,12 +22,15 @@ def _name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-class Tape:
+class Tape(Emitter):
+    """Its steps belong to no graph's nodes."""
+
     def __init__(self, device: torch.device) -> None:
-        self.device, self.steps = device, list[Step]()
+        super().__init__((), FusedTail(), wants_float64=False)
+        self.device = device
 
     def take_steps(self) -> list[Step]:
-        taken, self.steps = self.steps, []
+        taken, self._steps = self._steps, []
         return taken
 
     def new(self, tensor: Tensor) -> Deferred:
@@ -36,11 +38,7 @@ class Tape:
 
     def add(self, kind: type[Problem], arrays: dict[str, Deferred | None], **options: Any) -> list[Deferred]:
         """One step. Returns its outputs."""
-        views = {name: array.view for name, array in arrays.items() if array}
-        tensors: dict[str, Any] = {name: array and array.view.tensor for name, array in arrays.items()}
-        problem = kind(**tensors, **options)
-        views = {name: temporary(t) for name, t in zip(kind.OUTPUTS, problem.outputs, strict=True) if t} | views
-        self.steps.append(Step(problem, views, ()))
+        views = self.emit(kind, {name: array.view for name, array in arrays.items() if array}, **options)
         return [Deferred(self, views[name]) for name in kind.OUTPUTS if name in views]
 
 
@@ -91,12 +89,8 @@ class Deferred(Placeholder):
     def laid_out(self, tensor: Tensor, *, copy: bool = False) -> Deferred:
         if tensor == self.view.tensor and not copy:
             return self
-        arrays: dict[str, Deferred | None] = {"x": self, "out": self.tape.new(tensor)}
-        is_plain = tensor.dtype == self.view.dtype
-        (result,) = (
-            self.tape.add(Activate, arrays, activation="identity") if is_plain else self.tape.add(Convert, arrays)
-        )
-        return Deferred(self.tape, result.view, self.requires_grad, self.origin or self)
+        view = self.tape.copy(self.view, temporary(tensor))
+        return Deferred(self.tape, view, self.requires_grad, self.origin or self)
 
     def in_order(self, order: Sequence[int], dtype: torch.dtype) -> Deferred:
         return self.laid_out(Tensor.dense(_name_of(dtype), self.shape, order))

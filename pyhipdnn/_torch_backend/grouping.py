@@ -22,6 +22,15 @@ _KEEP_THEIR_INPUT = (*_CONVOLUTIONS, norms.batch_norm, norms.group_norm, norms.i
 _CHANNELS_FIRST, _CHANNELS_LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Image:
+    """An image from outside a stretch. It is an input of its own for each way in which it is wanted."""
+
+    node: Node
+    order: Order
+    dtype: torch.dtype
+
+
 def group(graph: Graph) -> None:
     stretches = [stretch for run in list(_runs(graph)) for stretch in _stretches(run)]
     turned = {node for stretch in stretches if _gains_from_channels_last(stretch) for node in stretch}
@@ -84,7 +93,7 @@ def _stretches(run: Sequence[Node]) -> Iterator[Sequence[Node]]:
 
 def _possible_lengths(layers: Sequence[Node]) -> Iterator[int]:
     """Only the last result may leave a stretch. And it keeps its inputs, so its layers must keep them anyway."""
-    members, kept = set[Node](), set[Any]()
+    members, kept = set[Node](), set[_Image]()
     for node in layers:
         residual, x = node.args[:2]
         if example_of(node).requires_grad != example_of(layers[0]).requires_grad:  # a frozen start keeps nothing
@@ -98,8 +107,8 @@ def _possible_lengths(layers: Sequence[Node]) -> Iterator[int]:
             yield len(members)
 
 
-def _wanted(node: Node, argument: Any) -> tuple[Any, Order, torch.dtype]:
-    return argument, _call(node).order, _call(node).dtype
+def _wanted(node: Node, argument: Any) -> _Image:
+    return _Image(argument, _call(node).order, _call(node).dtype)
 
 
 def _gains_from_channels_last(stretch: Sequence[Node]) -> bool:
@@ -112,17 +121,8 @@ def _gains_from_channels_last(stretch: Sequence[Node]) -> bool:
     return not is_radeon and sum(call.make in _CONVOLUTIONS for call in calls) > 1
 
 
-@dataclasses.dataclass(frozen=True)
-class _Image:
-    """An image from outside a stretch. It is an input of its own for each way in which it is wanted."""
-
-    node: Node
-    order: Order
-    dtype: torch.dtype
-
-
 def _operands(node: Node, stretch: Sequence[Node]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    images = [each if each is None or each in stretch else _Image(*_wanted(node, each)) for each in node.args[:2]]
+    images = [each if each is None or each in stretch else _wanted(node, each) for each in node.args[:2]]
     return (*images, *node.args[2:]), dict(node.kwargs)
 
 

@@ -10,6 +10,7 @@ from pyhipdnn._arrays.torch_arrays import TORCH
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device, Stream
+from pyhipdnn._engines.chain import Slot
 from pyhipdnn._ops.activation.problem import ActivateBackward
 from pyhipdnn._ops.pointwise.problem import Pointwise
 from pyhipdnn._planning.dispatch import CACHED_CALLS, choice_stamp
@@ -20,8 +21,6 @@ from pyhipdnn.graph._tensors import Declared
 from pyhipdnn.graph._views import Buffer, Step, View
 from pyhipdnn.graph._workspace import Workspace
 
-Place = tuple[int, int]
-"""Which of a call's addresses a buffer counts from, and its offset."""
 _WORKSPACE, _NULL = -2, -1
 _REMEMBERED_ADDRESSES, _CALLS_BEFORE_RECORDING = 8, 2
 
@@ -33,20 +32,20 @@ class Launcher:
     coming back the launches are recorded as one graph.
     """
 
-    def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Place], device: Device) -> None:
+    def __init__(self, steps: Sequence[Step], places: Mapping[Buffer, Slot], device: Device) -> None:
         given = {buffer: Buffer(buffer.tensor, Declared(uid=0)) for buffer in places}
-        self.steps = fuse_chains(without_unused([_chainable(_with_buffers(step, given)) for step in steps]))
-        works = [_chosen(step.problem, device, choice_stamp()) for step in self.steps]
-        workspace = Workspace(self.steps, [work.workspace_size for work in works])
+        steps = fuse_chains(without_unused([_chainable(_with_buffers(step, given)) for step in steps]))
+        works = [_chosen(step.problem, device, choice_stamp()) for step in steps]
+        workspace = Workspace(steps, [work.workspace_size for work in works])
         homes = {given[buffer]: place for buffer, place in places.items()}
-        homes |= {buffer: (_WORKSPACE, offset) for buffer, offset in workspace.offsets.items()}
+        homes |= {buffer: Slot(_WORKSPACE, offset) for buffer, offset in workspace.offsets.items()}
 
-        def place(view: View | None) -> Place:
-            return (homes[view.buffer][0], homes[view.buffer][1] + view.offset) if view else (_NULL, 0)
+        def place(view: View | None) -> Slot:
+            return homes[view.buffer].shifted(view.offset) if view else Slot(_NULL)
 
         self._launches = [
             (work.run, [place(step.views.get(name)) for name in step.problem.INPUTS + step.problem.OUTPUTS], scratch)
-            for step, work, scratch in zip(self.steps, works, workspace.scratch_offsets, strict=True)
+            for step, work, scratch in zip(steps, works, workspace.scratch_offsets, strict=True)
         ]
         self._device, self._workspace_size, self._lock = device, workspace.size, threading.Lock()
         self._seen = collections.OrderedDict[tuple[int, ...], int | Callable[[Stream], None]]()

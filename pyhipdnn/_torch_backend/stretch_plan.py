@@ -10,10 +10,10 @@ from torch.fx.node import map_aggregate
 
 from pyhipdnn._arrays.torch_arrays import TORCH
 from pyhipdnn._core.tensor import FLOAT_DTYPES, FULL_ALIGNMENT, dense_steps
-from pyhipdnn._engines.chain import padded
+from pyhipdnn._engines.chain import Slot, padded
 from pyhipdnn._torch_backend.autograd import Order, TorchLayer, in_order
 from pyhipdnn._torch_backend.deferred import Deferred, Tape
-from pyhipdnn._torch_backend.launcher import Launcher, Place
+from pyhipdnn._torch_backend.launcher import Launcher
 from pyhipdnn._torch_backend.replacement import Replacement
 from pyhipdnn.graph._views import Buffer
 
@@ -157,13 +157,13 @@ def _own_gradients(inputs: Sequence[Deferred], found: dict[Deferred, Any], dy: D
     return gradients
 
 
-def _numbered(arrays: Sequence[Deferred], first: int) -> dict[Buffer, Place]:
-    return {array.view.buffer: (number, 0) for number, array in enumerate(arrays, first)}
+def _numbered(arrays: Sequence[Deferred], first: int) -> dict[Buffer, Slot]:
+    return {array.view.buffer: Slot(number) for number, array in enumerate(arrays, first)}
 
 
-def _packed(buffers: Sequence[Buffer], number: int) -> tuple[dict[Buffer, Place], int]:
+def _packed(buffers: Sequence[Buffer], number: int) -> tuple[dict[Buffer, Slot], int]:
     """One after another in the array of this number, and its size."""
     places, size = {}, 0
     for buffer in buffers:
-        places[buffer], size = (number, size), size + padded(buffer.tensor.nbytes)
+        places[buffer], size = Slot(number, size), size + padded(buffer.tensor.nbytes)
     return places, size

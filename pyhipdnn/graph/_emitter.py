@@ -56,7 +56,7 @@ class Emitter:
         try:
             problem = kind(**{name: view.tensor for name, view in views.items()}, **options)
         except ValueError as error:
-            raise ValueError(f"{self._nodes[0]}: {error}") from None
+            raise ValueError(f"{self._nodes[0]}: {error}" if self._nodes else str(error)) from None
         views = {name: temporary(t) for name, t in zip(kind.OUTPUTS, problem.outputs, strict=True) if t} | views
         self._steps.append(Step(problem, views, self._nodes, purpose))
         return views

@@ -7,7 +7,7 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer
-from pyhipdnn._ops.conv.launches import five_axes, geometry, view
+from pyhipdnn._ops.conv.launches import as_rows, five_axes, geometry, view
 from pyhipdnn._ops.conv.problem import Conv, Convolution
 from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES, Rewrite, in_dense_order, on_copies
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
@@ -50,7 +50,7 @@ def _pixel_step(tensor: Tensor | None) -> int | None:
     """If the channels of each pixel lie side by side, and all pixels equally far apart."""
     if not tensor:
         return 0
-    rows = tensor.arranged(channels_last(tensor.rank)).merged(tensor.rank - 1)
+    rows = as_rows(tensor)
     return rows.steps[0] if rows and rows.is_whole and (rows.steps[1] == 1 or rows.shape[1] == 1) else None
 
 

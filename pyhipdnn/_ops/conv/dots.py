@@ -2,11 +2,12 @@
 
 import math
 
-from pyhipdnn._core.tensor import Tensor, channels_last
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer
+from pyhipdnn._ops.conv.launches import as_rows
 from pyhipdnn._ops.conv.problem import Conv, Convolution
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, Group, Tile
@@ -19,7 +20,7 @@ _MOST_TURNS = 128
 def candidates(problem: Convolution, device: Device) -> list[Candidate]:
     if not (device.traits.is_gpu and isinstance(problem, Conv) and _is_product(problem)):
         return []
-    x, residual, out = (tensor and _as_rows(tensor) for tensor in (problem.x, problem.residual, problem.out))
+    x, residual, out = (tensor and as_rows(tensor) for tensor in (problem.x, problem.residual, problem.out))
     w = problem.w.arranged((0, 1))
     if not (x and out and (residual or not problem.residual) and all(map(_has_neighbouring_terms, (x, w)))):
         return []
@@ -51,10 +52,6 @@ def _is_product(problem: Conv) -> bool:
     is_pointwise = math.prod(problem.w.shape[2:]) == 1 and problem.x.shape[2:] == problem.out.shape[2:]
     has_few_pixels = 0 < problem.x.size <= _MOST_PIXELS * problem.x.shape[1] and problem.out.size > 0
     return has_few_pixels and is_pointwise and problem.groups == 1 and not any(map(any, problem.padding))
-
-
-def _as_rows(images: Tensor) -> Tensor | None:
-    return images.arranged(channels_last(images.rank)).merged(images.rank - 1)
 
 
 def _has_neighbouring_terms(rows: Tensor) -> bool:

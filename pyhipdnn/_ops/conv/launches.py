@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from pyhipdnn._core.tensor import Tensor
+from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
@@ -42,3 +42,8 @@ def on_own_operands(problem: Convolution, candidate: Candidate) -> Candidate:
     chain, slots = Chain(), operand_slots(problem)
     chain.add(candidate, slots["dy"], slots["w"], None, None, slots["out"])
     return chain.finish(candidate.engine, candidate.name)
+
+
+def as_rows(images: Tensor) -> Tensor | None:
+    """A row of channels for each pixel of each image, if all pixels lie equally far apart."""
+    return images.arranged(channels_last(images.rank)).merged(images.rank - 1)

@@ -27,15 +27,15 @@ def specialised(problem: Reduce, device: Device) -> list[Candidate]:
 def _dense(problem: Reduce, device: Device) -> list[Candidate]:
     x, kept = problem.x, _kept(problem)
     if not x.size:
-        return [_in_two_steps(problem, None, Sets(1, 0, problem.out.size, 1), device)]
+        return [_in_steps(problem, None, Sets(1, 0, problem.out.size, 1), device)]
     if len(kept) != 1:
         sweep = Sweeper(Lines.along(x, problem.axis), [x], device.traits).summing()
-        return [_in_two_steps(problem, sweep, sweep.sets(), device)]
+        return [_in_steps(problem, sweep, sweep.sets(), device)]
     ways = [(way, Sweeper(way.lines, [x], device.traits).summing()) for way in channel_lines(x, *kept, by_image=False)]
-    return [_in_two_steps(problem, s, way.sets(s.parts, way.channels, by_image=False), device) for way, s in ways]
+    return [_in_steps(problem, s, way.sets(s.parts, way.channels, by_image=False), device) for way, s in ways]
 
 
-def _in_two_steps(problem: Reduce, sweep: Sweep | None, sets: Sets, device: Device) -> Candidate:
+def _in_steps(problem: Reduce, sweep: Sweep | None, sets: Sets, device: Device) -> Candidate:
     chain, slots, partials = Chain(), operand_slots(problem), None
     # Squares and products leave the range of float32 long before their result does.
     dtype = "float64" if problem.mode in ("norm2", "mul", "mul_no_zeros") else problem.x.compute_dtype
