@@ -10,7 +10,7 @@ from typing import Any
 from .formulas import Parameters, formula
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import dot, unravel
-from .lang.memory import load, prefetch, present, store
+from .lang.memory import load, prefetch_on_cpu, present, store
 from .lang.packs import Static, inlined, where
 from .lang.shapes import filled, stacked
 from .lang.tiles import Axis, Tile
@@ -92,7 +92,9 @@ def product(name: str, result: Tile, terms_at_once: int, is_pointwise: bool) -> 
                 some = zeros
                 for channel in range(start, min(start + terms_at_once, channels)):
                     at = weights_at + channel * of_w[1]
-                    prefetch(lines, w, (at + _ROWS_AHEAD * of_w[1], ((0, lanes, _LANES_IN_A_CACHE_LINE), (0, 1))))
+                    prefetch_on_cpu(
+                        lines, w, (at + _ROWS_AHEAD * of_w[1], ((0, lanes, _LANES_IN_A_CACHE_LINE), (0, 1)))
+                    )
                     weights = load(row, w, (at, ((0, 1, 0), (0, remaining))))
                     some = some + elements(0, (x, places, group * channels + channel)) * weights
                 of_tap = of_tap + some

@@ -12,7 +12,7 @@ import numpy as np
 from .formulas import Parameters, formula
 from .lang.hints import Pointer, Scalars
 from .lang.indexing import dot, short, unravel
-from .lang.memory import load, prefetch, present, store
+from .lang.memory import load, prefetch_on_cpu, present, store
 from .lang.packs import Static, inlined
 from .lang.reductions import product_adder
 from .lang.shapes import filled
@@ -50,7 +50,7 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
     weights = result._replace(axes=(*row_of_taps, Axis(lanes))) if is_last else Tile(row_of_taps)
     biases = result._replace(axes=(Axis(lanes),)) if is_last else Tile((Axis(),))
     before = -source.axes[1].offsets[0]
-    skips_padding = looks_ahead = is_last and result.ragged  # both pay on a CPU alone, whose tiles are ragged
+    skips_padding = is_last and result.ragged  # it pays on a CPU alone, whose tiles are ragged
     add_row, written, read = _row_adder(result, source, weights, taps), Static(result), Static(source)
     weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
 
@@ -115,12 +115,12 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
                 values = load(read, x, source_place(start, line, column, remaining, x_shape, of_x))
                 factors = load_weights(w, weights_at + step * high[_TAP_STEP] * of_w[4], of_w, remaining)
                 total = add_row(total, values, factors)
-            if looks_ahead:  # the next tile along the row, in the one row that is new to it
+            if is_last:  # the next tile along the row, in the one row that is new to it
                 newest = max(top, top + (steps - 1) * high[_SOURCE_STEP])
-                prefetch(read, x, source_place(start, newest, column + advance, remaining, x_shape, of_x))
+                prefetch_on_cpu(read, x, source_place(start, newest, column + advance, remaining, x_shape, of_x))
         at = (n, channel, depth, row, strip * wide)
-        if looks_ahead:
-            prefetch(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))
+        if is_last:
+            prefetch_on_cpu(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))
         if present(bias):
             total = total + load(bias_tile, bias, (channel, ((0, remaining),)))
         if present(residual):

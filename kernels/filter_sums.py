@@ -11,7 +11,7 @@ import numpy as np
 from .lang.groups import group_number, group_sum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import dot, unravel
-from .lang.memory import load, prefetch, read, store, write
+from .lang.memory import load, prefetch_on_cpu, read, store, write
 from .lang.packs import Static, inlined
 from .lang.reductions import lane_sum, layer_sum, product_adder
 from .lang.shapes import filled, only
@@ -38,7 +38,7 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
     in_lanes = (np.moveaxis(a.reshape(tall * wide // spread, spread, *a.shape[2:]), 1, -1) for a in (of_x, of_dy))
     add_products = product_adder(*(a.reshape(*a.shape[:3], -1) for a in in_lanes))
     place, dy_tile, x_tile = placer(gradients), Static(gradients), Static(source)
-    looks_ahead = len(gradients.axes) == 3 and gradients.ragged  # it pays on a CPU alone, whose tiles are ragged
+    is_last = len(gradients.axes) == 3
 
     @inlined
     def add_tile(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
@@ -50,9 +50,11 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
         )
         if not 0 <= depth < x_shape[2]:
             return sums
-        if looks_ahead:
-            prefetch(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + _AHEAD), dy_shape, dy_view))
-            prefetch(x_tile, x, place((at[0], start[0], depth, row, column + _AHEAD * strides[2]), x_shape, x_view))
+        if is_last:
+            prefetch_on_cpu(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + _AHEAD), dy_shape, dy_view))
+            prefetch_on_cpu(
+                x_tile, x, place((at[0], start[0], depth, row, column + _AHEAD * strides[2]), x_shape, x_view)
+            )
         values = load(x_tile, x, place((at[0], start[0], depth, row, column), x_shape, x_view))
         return add_products(sums, values, load(dy_tile, dy, place(at, dy_shape, dy_view)))
 

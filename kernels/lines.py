@@ -18,7 +18,7 @@ from .lang.groups import group_number, is_leader, members, shared_range
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import cycle, short, unravel
 from .lang.launch import MAX_BLOCK
-from .lang.memory import SCALAR, gather, load, load_flat, prefetch, store, store_flat
+from .lang.memory import SCALAR, gather, load, load_flat, prefetch_on_gpu, store, store_flat
 from .lang.packs import Static, inlined, integers, like, maximum, minimum, where
 from .lang.reductions import lane_maximum, lane_sum, layer_maximum, layer_sum
 from .lang.shapes import filled
@@ -171,7 +171,7 @@ def walker(course: Course) -> LineWalker:
             for number in range(hints):
                 at = (number * (last_member + 1) + members(own, item)[0]) * look_ahead
                 if at < part[_HIGH]:
-                    prefetch(ONE_ELEMENT, pointer, (part[_START] + at, ((0, 1),)))
+                    prefetch_on_gpu(ONE_ELEMENT, pointer, (part[_START] + at, ((0, 1),)))
 
     @inlined
     def reread(held: Scalars, part: Scalars, turn: int) -> Pack:
@@ -183,7 +183,7 @@ def walker(course: Course) -> LineWalker:
             if following < part[_HIGH]:
                 pitch, first = (part[_WIDTH], part[_LINE]) if goes_down else (1, 0)
                 start = part[_START] + first + following * pitch
-                prefetch(row_starts, held[0], (start, ((0, rows, between_rows * pitch), (0, 1))))
+                prefetch_on_gpu(row_starts, held[0], (start, ((0, rows, between_rows * pitch), (0, 1))))
         return read(held[0], part, turn)
 
     @inlined

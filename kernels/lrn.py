@@ -20,14 +20,8 @@ Reaches: TypeAlias = tuple[tuple[int, int], ...]
 _SCALAR = Static(SCALAR)
 
 
-def _halo_and_padding(reaches: Reaches, is_whole: bool) -> tuple[Reaches, Reaches]:
-    """A tile that holds whole windowed axes has only zeros around it, and need not load them."""
-    nothing = ((0, 0),) * len(reaches)
-    return (nothing, reaches) if is_whole else (reaches, nothing)
-
-
-def forward(shape: Tile, reaches: Reaches, is_whole: bool, is_three_quarters: bool, has_scale: bool) -> Any:
-    loaded, zeros = _halo_and_padding(reaches, is_whole)
+def forward(shape: Tile, reaches: Reaches, is_three_quarters: bool, has_scale: bool) -> Any:
+    loaded, zeros = shape.halo_and_padding(reaches)
     tile, wide, window, halo, padding = map(Static, (shape, shape.widened(loaded), reaches, loaded, zeros))
     damped = damping(is_three_quarters)
 
@@ -43,10 +37,10 @@ def forward(shape: Tile, reaches: Reaches, is_whole: bool, is_three_quarters: bo
     return body
 
 
-def backward(shape: Tile, reaches: Reaches, is_whole: bool, is_three_quarters: bool, has_scale: bool) -> Any:
+def backward(shape: Tile, reaches: Reaches, is_three_quarters: bool, has_scale: bool) -> Any:
     """An element gets gradient from the windows that hold it, which make up the mirror image of its own."""
-    loaded, zeros = _halo_and_padding(reaches, is_whole)
-    mirrored, mirrored_zeros = _halo_and_padding(tuple(reach[::-1] for reach in reaches), is_whole)
+    loaded, zeros = shape.halo_and_padding(reaches)
+    mirrored, mirrored_zeros = shape.halo_and_padding([reach[::-1] for reach in reaches])
     tile, wide, wider = map(Static, (shape, shape.widened(mirrored), shape.widened(mirrored).widened(loaded)))
     window, halo, padding, mirror, mirror_padding = map(Static, (reaches, loaded, zeros, mirrored, mirrored_zeros))
     sliding = Static(tuple((before + 1 + after, 1) for before, after in reaches))

@@ -3,19 +3,25 @@
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .borders import sums_along_rows, sums_down_planes
 from .damping import damping
 from .lang.hints import Pointer, Scalars
 from .lang.indexing import locate, unravel
 from .lang.maths import rsqrt
-from .lang.memory import load, load_flat, store, store_flat
-from .lang.packs import Static, inlined, like, where
-from .lang.reductions import add_layers
-from .lang.shapes import crop, filled, sheared, stacked, window_sums
+from .lang.memory import SCALAR, load, load_flat, prefetch_on_gpu, store, store_flat
+from .lang.packs import Static, inlined, like, maximum, where
+from .lang.reductions import add_layers, lane_maximum, layer_maximum
+from .lang.shapes import crop, filled, only, padded, reshaped, sheared, stacked, window_sums
 from .lang.tiles import Axis, Tile
 
 Reach: TypeAlias = tuple[int, int]
-_LIFT = 2.0**64
+_AHEAD = 4
+"""Rows."""
+_LIFT = np.float32(2.0**64)
+_HARMLESS = 2.0**16
+"""Times what a window's sum can lose to underflow, this is still below the smallest normal number."""
 
 
 @inlined
@@ -25,15 +31,23 @@ def _in_row(place: Scalars, row: int) -> Scalars:
     return offset, ((row, height, stride),) + axes[1:]  # noqa: RUF005 (Numba cannot unpack into a tuple)
 
 
-def walking(shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, has_scale: bool) -> Any:
-    """A work-item takes `steps` tiles in turn down a plane, and keeps the rows that they share in registers."""
+def _of_rows(count: int, tile: Tile) -> Static:
+    return Static(tile._replace(axes=(Axis(count, may_start_outside=True), *tile.axes[1:])))
+
+
+def walking(
+    shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, has_scale: bool, hint: Tile | None
+) -> Any:
+    """A work-item takes `steps` tiles in turn down a plane, and keeps the rows that they share in registers.
+
+    That leaves room for few work-items, whose loads do not keep the memory busy. So it may ask for a `hint` early.
+    """
     (before, after), rows, damped = reaches[0], shape.shape[0], damping(is_three_quarters)
     beside, unchanged = ((0, 0), *reaches[1:]), ((0, 0),) * (len(reaches) - 1)
-    other_axes = shape.widened(beside).axes[1:]
-    head, band = (
-        Static(shape._replace(axes=(Axis(n, may_start_outside=True), *other_axes))) for n in (before + after, rows)
-    )
-    tile, sideways, downwards = map(Static, (shape, beside, (reaches[0], *unchanged)))
+    loaded, zeros = shape.halo_and_padding(beside)
+    head, band = (_of_rows(count, shape.widened(loaded)) for count in (before + after, rows))
+    tile, sideways, halo, padding, downwards = map(Static, (shape, beside, loaded, zeros, (reaches[0], *unchanged)))
+    looks_ahead, first_hint, hinted = bool(hint), _of_rows(_AHEAD, hint or shape), _of_rows(rows, hint or shape)
     not_above, ready, waiting = (Static((cut, *unchanged)) for cut in ((before, 0), (0, after), (rows, 0)))
 
     def body(item: int, x: Pointer, y: Pointer, scale: Pointer, grid: Scalars, steps: int, p: Scalars) -> None:
@@ -43,11 +57,15 @@ def walking(shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, ha
         row = position * steps
         stop = min(row + steps * rows, height)
         first = load(head, x, _in_row(place, row - before))
-        kept_sums, kept = window_sums(first * first, sideways), crop(crop(first, sideways), not_above)
+        if looks_ahead:
+            prefetch_on_gpu(first_hint, x, _in_row(place, row + after))
+        kept_sums, kept = window_sums(padded(first * first, padding), sideways), crop(crop(first, halo), not_above)
         while row < stop:
             more = load(band, x, _in_row(place, row + after))
-            sums, values = stacked(kept_sums, window_sums(more * more, sideways)), stacked(kept, crop(more, sideways))
-            scales = window_sums(sums, downwards) * alpha + k
+            if looks_ahead:
+                prefetch_on_gpu(hinted, x, _in_row(place, row + _AHEAD + after))
+            sums = stacked(kept_sums, window_sums(padded(more * more, padding), sideways))
+            values, scales = stacked(kept, crop(more, halo)), window_sums(sums, downwards) * alpha + k
             store(tile, y, _in_row(place, row), damped(crop(values, ready), scales, beta))
             if has_scale:
                 store(tile, scale, _in_row(place, row), scales)
@@ -57,65 +75,80 @@ def walking(shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, ha
 
 
 def walking_backward(
-    shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, has_scale: bool, can_underflow: bool
+    shape: Tile,
+    reaches: tuple[Reach, ...],
+    is_three_quarters: bool,
+    has_scale: bool,
+    hint: Tile | None,
+    can_underflow: bool,
 ) -> Any:
     """The same for the gradient. A row of x completes the scales `after` rows up, and dx `before` rows above those.
 
     The windows' pulls are summed before they meet the centre's x. With a huge x a pull `can_underflow` although that
-    product matters, so a second sum keeps them lifted.
+    product matters. A work-item that meets such an x goes down a second time, with its pulls lifted.
     """
     (before, after), rows, damped = reaches[0], shape.shape[0], damping(is_three_quarters)
     lag, unchanged = before + after, ((0, 0),) * (len(reaches) - 1)
     beside, mirrored = ((0, 0), *reaches[1:]), ((0, 0), *(reach[::-1] for reach in reaches[1:]))
-
-    def of_rows(count: int, tile: Tile) -> Static:
-        return Static(tile._replace(axes=(Axis(count, may_start_outside=True), *tile.axes[1:])))
-
     wide = shape.widened(mirrored)
-    tile, near, far = of_rows(rows, shape), of_rows(rows, wide), of_rows(rows, wide.widened(beside))
-    kept, kept_near, sideways, mirror = of_rows(lag, shape), of_rows(lag, wide), Static(beside), Static(mirrored)
+    tile, near, far = _of_rows(rows, shape), _of_rows(rows, wide), _of_rows(rows, wide.widened(beside))
+    kept, kept_far, sideways, mirror = (
+        _of_rows(lag, shape),
+        _of_rows(lag, wide.widened(beside)),
+        Static(beside),
+        Static(mirrored),
+    )
     downwards, waiting, at_scales, at_result, lagging = (
         Static((cut, *unchanged)) for cut in ((before, after), (rows, 0), (before, after), (0, lag), (after, before))
     )
-    warm_up = -(-2 * lag // rows) * rows
+    warm_up, one_element = -(-lag // rows) * rows, Static(SCALAR)
+    window, looks_ahead, hinted = Static(reaches), bool(hint), _of_rows(rows, hint or shape)
+    in_rows = Static((shape.size // shape.shape[-1], shape.shape[-1]))
 
-    def body(
-        item: int, dy: Pointer, x: Pointer, scale: Pointer, dx: Pointer, grid: Scalars, steps: int, p: Scalars
-    ) -> None:
-        alpha, beta, k = p
-        place = locate(tile, item, grid)
-        position, height, _ = place[1][0]
-        first = position * steps
-        row, stop = first - warm_up, min(first + steps * rows, height)
-        old_squares = old_values = filled(kept_near, x, 0.0)
-        old_direct = old_pulls = old_lifted = filled(kept, x, 0.0)
+    @inlined
+    def walk(dy: Pointer, x: Pointer, scale: Pointer, dx: Pointer, strip: Scalars, p: Scalars, lift: float) -> Any:
+        """Returns whether some x was so large that underflow could matter."""
+        (alpha, beta, k), (place, first, stop) = p, strip
+        row, largest = first - warm_up, filled(one_element, x, 0.0)
+        old_values = load(kept_far, x, _in_row(place, row))
+        old_direct = old_pulls = filled(kept, x, 0.0)
         while row < stop:
             more, gradients = load(far, x, _in_row(place, row + lag)), load(near, dy, _in_row(place, row + before))
-            squares = stacked(old_squares, window_sums(more * more, sideways))
-            values = stacked(old_values, crop(more, sideways))
+            if looks_ahead:
+                prefetch_on_gpu(hinted, x, _in_row(place, row + _AHEAD + lag))
+                prefetch_on_gpu(hinted, dy, _in_row(place, row + _AHEAD + before))
+            around = stacked(old_values, more)
+            values = crop(around, sideways)
             if has_scale:
                 given = like(load(near, scale, _in_row(place, row + before)), more)
                 scales = where(given == 0.0, 1.0, given)  # outside the array
             else:
-                scales = window_sums(squares, downwards) * alpha + k
+                scales = window_sums(around * around, window) * alpha + k
             own, root = damped(gradients, scales, beta), rsqrt(scales)
-            shares = crop(values, at_scales) * root * alpha * root
-            direct, pulls = (
-                stacked(old_direct, crop(own, mirror)),
-                stacked(old_pulls, window_sums(shares * own, mirror)),
-            )
-            lifted = stacked(old_lifted, window_sums(shares * _LIFT * own, mirror))
+            shares = crop(values, at_scales) * root * (alpha * lift) * root
+            direct = stacked(old_direct, crop(own, mirror))
+            pulls = stacked(old_pulls, window_sums(shares * own, mirror))
             if row >= first:
-                centre = crop(crop(values, at_result), mirror) * (-2.0 * beta)
-                indirect = centre * window_sums(pulls, downwards)
+                centre, sums = crop(crop(values, at_result), mirror), window_sums(pulls, downwards)
+                result = crop(direct, lagging) + centre * (np.float32(-2.0) * beta / lift) * sums
                 if can_underflow:
-                    large = window_sums(lifted, downwards)
-                    indirect = where(
-                        (abs(centre) > 1.0) & (abs(large) < math.inf), centre * (1 / _LIFT) * large, indirect
-                    )
-                store(tile, dx, _in_row(place, row), crop(direct, lagging) + indirect)
-            old_squares, old_values, old_direct = crop(squares, waiting), crop(values, waiting), crop(direct, waiting)
-            old_pulls, old_lifted, row = crop(pulls, waiting), crop(lifted, waiting), row + rows
+                    largest = maximum(largest, lane_maximum(layer_maximum(reshaped(abs(centre), in_rows))))
+                    if lift > 1.0:
+                        is_better = (abs(centre) > 1.0) & (abs(sums) < math.inf)
+                        result = where(is_better, result, load(tile, dx, _in_row(place, row)))
+                store(tile, dx, _in_row(place, row), result)
+            old_values, old_direct = crop(around, waiting), crop(direct, waiting)
+            old_pulls, row = crop(pulls, waiting), row + rows
+        return not only(largest) <= _HARMLESS
+
+    def body(
+        item: int, dy: Pointer, x: Pointer, scale: Pointer, dx: Pointer, grid: Scalars, steps: int, p: Scalars
+    ) -> None:
+        place = locate(tile, item, grid)
+        position, height, _ = place[1][0]
+        strip, lift = (place, position * steps, min((position + rows) * steps, height)), np.float32(1.0)
+        while walk(dy, x, scale, dx, strip, p, lift) and lift == 1.0:
+            lift = _LIFT
 
     return body
 

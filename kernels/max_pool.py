@@ -13,8 +13,8 @@ from .lang.groups import group_maximum, group_minimum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.memory import load, present, store
 from .lang.packs import Static, converted, inlined, integers, maximum, minimum, where
-from .lang.reductions import first_layer, lane_maximum, lane_minimum, layer_maximum, layer_sum
-from .lang.shapes import filled, taken, windows
+from .lang.reductions import first_layer, into_first_layer, lane_maximum, lane_minimum, layer_maximum, layer_sum
+from .lang.shapes import filled, overlaid, taken, windows
 from .lang.tiles import Group, Tile
 from .pooling import (
     Slides,
@@ -81,11 +81,9 @@ def forward(image: Tile, pooled: Tile, slides: Slides, has_indices: bool) -> Any
     return body
 
 
-def backward(image: Tile, pooled: Tile, slides: Slides, has_indices: bool) -> Any:
+def backward(image: Tile, pooled: Tile, slides: Slides) -> Any:
     """Each element takes the gradient of those of its windows that it won."""
-    held = tuple(slide.elements_of(axis) for slide, axis in zip(slides, pooled.axes, strict=True))
-    around = image._replace(axes=held, fill=-math.inf)
-    written, read, wide, find = Static(image), Static(pooled), Static(around), _maxima_with_positions(around, slides)
+    written, read = Static(image), Static(pooled)
     places = tile_places(image.shape[0] // slides[0].step, image.shape[1] // slides[1].step, image, slides)
     (starts, taps), (labelled_starts, _) = (covering(image, pooled, slides, fill) for fill in (-0.0, -1))
     rows, columns = (along(axis, image, range(image.shape[axis])) for axis in (0, 1))
@@ -93,15 +91,44 @@ def backward(image: Tile, pooled: Tile, slides: Slides, has_indices: bool) -> An
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
         in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
         gradients, width = load(read, dy, in_pooled), grid[1][1]
-        corner = in_image[1][0][0] * width + in_image[1][1][0]
-        if has_indices:
-            winners = _narrowed(load(read, indices, in_pooled) - corner)
-        else:
-            winners = find(load(wide, x, in_image), in_image)[1] - corner
-        own = integers(rows) * width + integers(columns)
-        has_won = windows(taken(winners, labelled_starts), taps) == own
+        winners = _narrowed(load(read, indices, in_pooled) - (in_image[1][0][0] * width + in_image[1][1][0]))
+        has_won = windows(taken(winners, labelled_starts), taps) == integers(rows) * width + integers(columns)
         # A compiler drops the addition of -0, and so all work for the taps that no window has here.
         store(written, dx, in_image, layer_sum(where(has_won, windows(taken(gradients, starts), taps), -0.0)) + 0.0)
+
+    return body
+
+
+def _gradient_along(axis: int, around: Tile, slides: Slides) -> Any:
+    """A function that gives the gradient of a maximum along one axis alone, for the values of a tile `around`."""
+    # Only what lies before the tile can be padding that comes first. A compiler drops the other comparisons.
+    offsets = along(axis, around, (offset if offset < 0 else _NOWHERE for offset in around.axes[axis].offsets))
+    shifts = sliding(axis, slides)
+
+    @inlined
+    def gradient(gradients: Pack, values: Pack, place: Scalars) -> Pack:
+        layers, is_inside = windows(values, shifts), integers(offsets) >= -place[1][axis][0]
+        may_win = _is_best(layers, layer_maximum(layers)) & windows(is_inside, shifts)
+        return overlaid(into_first_layer(may_win, gradients), shifts)
+
+    return gradient
+
+
+def searching_backward(image: Tile, pooled: Tile, slides: Slides) -> Any:
+    """From x. A window's maximum is that of its rows' maxima, so its gradient goes to a row and then to a column."""
+    held = tuple(slide.elements_of(axis) for slide, axis in zip(slides, pooled.axes, strict=True))
+    around = image._replace(axes=held, fill=-math.inf)
+    written, read, wide, sideways = Static(image), Static(pooled), Static(around), sliding(1, slides)
+    places = tile_places(image.shape[0] // slides[0].step, image.shape[1] // slides[1].step, image, slides)
+    to_rows, to_columns = (_gradient_along(axis, around, slides) for axis in (0, 1))
+    numbers = ({offset: number for number, offset in enumerate(axis.offsets)} for axis in held)
+    own = Static(([list(map(found.get, range(n))) for found, n in zip(numbers, image.shape, strict=True)], 0.0))
+
+    def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
+        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
+        gradients, values = load(read, dy, in_pooled), load(wide, x, in_image)
+        of_rows = to_rows(gradients, layer_maximum(windows(values, sideways)), in_image)
+        store(written, dx, in_image, taken(to_columns(of_rows, values, in_image), own) + 0.0)
 
     return body
 

@@ -15,6 +15,8 @@ import pytest
 
 import pyhipdnn
 import pyhipdnn.kernels
+from pyhipdnn._devices.architectures import AbsentGPU
+from pyhipdnn._engines.handwritten import Handwritten
 
 ACTIVATIONS = "abs clamp elu gelu identity leaky_relu rectified_power relu sigmoid silu softplus tanh"
 ACTIVATIONS += " hardsigmoid hardswish mish relu6"
@@ -73,6 +75,13 @@ def test_signatures_are_as_promised():
     names = [*FUNCTIONS.split(), "benchmarking", "tune", "verify"]
     promised = (Path(__file__).parent / "samples" / "signatures.txt").read_text().splitlines()
     assert sorted(map(written, names)) == promised
+
+
+def test_the_candidate_names_of_the_release_are_still_offered():
+    lines, device = (Path(__file__).parent / "samples" / "candidate-names.txt").read_text(), AbsentGPU("gfx942")
+    for name, _, problem in (line.partition(" ") for line in lines.splitlines()[1:]):
+        offered = Handwritten().candidates(pyhipdnn.Problem.parse(problem), device)
+        assert name in [candidate.name for candidate in offered], problem
 
 
 def imported_by(part):

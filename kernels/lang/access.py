@@ -12,12 +12,13 @@ from llvmlite import ir
 
 from .hardware import I16, I32, I64, TRUE, Value, call, hardware, lanes_of, splat, type_suffix, vector_of
 from .indexing import widened
+from .launch import WIDEST_BYTES
 from .packs import ELEMENTS, Pointer
 from .tiles import Axis, Tile
 from .vectors import Vector
 
 _BYTE = ir.IntType(8)
-_WIDEST_BYTES = _MASKED_LANES = 16
+_MASKED_LANES = 16
 _FAR = 1 << 30
 
 
@@ -42,6 +43,8 @@ class Bounds(NamedTuple):
         return cls(saturated(builder.neg(position)), saturated(builder.sub(extent, position)))
 
     def hold(self, builder: Any, axis: Axis, offset: int) -> Value:
+        if axis.is_whole:
+            return TRUE
         above = builder.icmp_signed("<=", self.low, I32(offset)) if offset < 0 or axis.may_start_outside else TRUE
         below = builder.icmp_signed(">", self.high, I32(offset)) if offset > 0 or axis.may_start_outside else TRUE
         return builder.and_(above, below)
@@ -81,7 +84,7 @@ class Access:
         self.fill, self.element = tile.fill, ELEMENTS[kind.precision]
         is_spread = self.axis.gap > 1 or lane_stride is not None
         self.is_masked = tile.ragged and hardware().has_masked_accesses and not is_spread
-        self.chunk = 1 if is_spread or self.is_masked else min(tile.chunk, _WIDEST_BYTES // kind.itemsize)
+        self.chunk = 1 if is_spread or self.is_masked else min(tile.chunk, WIDEST_BYTES // kind.itemsize)
         self.pieces = self._cut()
         """(first lane, lanes) pairs; they may cover a few lanes more than the row has."""
 
@@ -123,10 +126,13 @@ class Access:
 
     def _moved(self, address: Value, offset: Value) -> Value:
         unit = I64(self.kind.itemsize if self.kind.whole else 1)
-        return hardware().opaque(self.builder, self.builder.add(address, self.builder.mul(offset, unit)))
+        moved = self.builder.add(address, self.builder.mul(offset, unit))
+        # Local addresses have 32 bits, and the compiler must see their sums to work them out in as few.
+        return moved if self.kind.is_local else hardware().opaque(self.builder, moved)
 
     def _pointer(self, line: Line, first: int, stored: Any) -> Value:
-        builder, space = self.builder, hardware().address_space
+        builder = self.builder
+        space = hardware().local_address_space if self.kind.is_local else hardware().address_space
         unit = ir.IntType(8 * self.kind.itemsize if self.kind.whole else 8)
         start = builder.gep(builder.inttoptr(line.origin, unit.as_pointer(space)), [line.shift])
         lane = I64(first) if self.lane_stride is None else builder.mul(I64(first), self.lane_stride)

@@ -26,9 +26,6 @@ from .reductions import COMBINATIONS, Combine
 from .tiles import Group
 from .vectors import Vector
 
-_LOCAL_MEMORY = 3
-"""The address space, on AMD's GPUs and NVIDIA's."""
-
 
 def _shift(power_of_two: int) -> Value:
     return I64(power_of_two.bit_length() - 1)
@@ -101,8 +98,7 @@ def _across_waves(gpu: GPUHardware, group: Group, place: Value, rows: list[Vecto
     """Each wave leaves its results in local memory, and every member then combines all of them in one order."""
     builder, waves = rows[0].builder, group.span // gpu.wave
     shelves = ir.ArrayType(ir.ArrayType(rows[0].value.type, group.gap), waves * len(rows))
-    memory = ir.GlobalVariable(builder.module, shelves, builder.module.get_unique_name("partials"), _LOCAL_MEMORY)
-    memory.linkage, memory.initializer = "internal", ir.Constant(shelves, ir.Undefined)
+    memory = gpu.local_memory(builder, shelves)
     column = builder.and_(place, I32(group.gap - 1))
 
     def slot(row: int, wave: Value) -> Value:

@@ -7,6 +7,8 @@ from typing import Any
 
 from llvmlite import ir
 
+from .launch import WIDEST_BYTES
+
 Value = Any
 """An LLVM value."""
 I16, I32, I64, F32, F64 = ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
@@ -43,7 +45,7 @@ def type_suffix(kind: Any) -> str:
 
 
 class Hardware:
-    address_space = 0
+    address_space = local_address_space = 0
     has_masked_accesses = False
     """Whether `llvm.masked.load` and `llvm.masked.store` are worth using."""
 
@@ -75,6 +77,13 @@ class Hardware:
     def prefetch(self, builder: Any, address: Value) -> None:
         pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
         call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *_READ_DATA_AND_KEEP_IT)
+
+    def local_memory(self, builder: Any, kind: Any) -> Value:
+        """A pointer to a new variable that a block shares. On a CPU one work-item stands for the block."""
+        with builder.goto_entry_block():
+            variable = builder.alloca(kind)
+        variable.align = WIDEST_BYTES
+        return variable
 
     def multiply_high(self, builder: Any, a: Value, b: Value) -> Value:
         """The upper half of the product of two unsigned 64-bit integers."""
@@ -110,7 +119,7 @@ class Hardware:
 class GPUHardware(Hardware, ABC):
     """What LLVM needs to know to make a function a kernel of this GPU."""
 
-    address_space = 1
+    address_space, local_address_space = 1, 3
     stack_address_space = 0
     triple: str
     calling_convention: str
@@ -124,6 +133,13 @@ class GPUHardware(Hardware, ABC):
 
     def prefetch(self, builder: Any, address: Value) -> None:
         """AMD's GPUs have no instruction for it."""
+
+    def local_memory(self, builder: Any, kind: Any) -> Value:
+        name = builder.module.get_unique_name("local")
+        variable = ir.GlobalVariable(builder.module, kind, name, self.local_address_space)
+        variable.linkage, variable.initializer = "internal", ir.Constant(kind, ir.Undefined)
+        variable.align = WIDEST_BYTES
+        return variable
 
     @abstractmethod
     def exchange(self, builder: Any, word: Value, lane: Value, distance: int) -> Value:

@@ -10,6 +10,8 @@ import numpy as np
 USUAL_BLOCK = 128
 MAX_BLOCK = 256
 """GPU kernels are compiled for blocks up to this size, which leaves each work-item enough registers."""
+WIDEST_BYTES = 16
+"""In one access of a GPU."""
 SHORT_INDEX_LIMIT = 2**30
 """If every integer of a launch is below this, all travel as int32, which cuts a GPU's index arithmetic to a third."""
 _FLOAT_NAMES = {np.float32: "float32", np.float64: "float64"}
@@ -45,6 +47,16 @@ class Memory(NamedTuple):
     """False when every stored value is already exact in this dtype (a copy, a ReLU), so the store skips rounding."""
 
 
+class Buffering(NamedTuple):
+    """Which operands a block keeps in local memory; see `buffering.py`."""
+
+    block: int
+    capacities: tuple[int, ...]
+    """The bytes for each pointer, or 0."""
+    inputs: int
+    """So many of the first pointers are read, and the others written."""
+
+
 class Kernel(NamedTuple):
     """Everything that is fixed at compile time. Its repr is part of the cache key."""
 
@@ -54,6 +66,7 @@ class Kernel(NamedTuple):
     pointers: tuple[Memory, ...]
     scalars: tuple[Any, ...]
     """The scalars' dtype names, nested as the body's tuple arguments are."""
+    buffering: Buffering | None = None
 
     @property
     def module(self) -> str:
@@ -96,6 +109,7 @@ class Launch:
         self.factory, self.options, self.pointers, self.items, self.block = factory, options, pointers, items, block
         self.seconds = 0.0
         """The estimated time, by which the CPU decides how many threads are worth waking."""
+        self._scalars, self._largest_index = scalars, largest_index
         self._flat: list[Any] = []
         integers = [items, largest_index]
         names = _dtype_names(scalars, "int32", self._flat, integers)
@@ -103,6 +117,12 @@ class Launch:
         if self._bits == 64:
             names = _dtype_names(scalars, "int64", [], [])
         self.kernel = Kernel(factory, options, pointers, names)
+
+    def buffered(self, buffering: Buffering, layout: tuple[Any, ...], items: int) -> "Launch":
+        scalars, largest = (*self._scalars, layout), max(self._largest_index, self.items)
+        launch = Launch(self.factory, self.options, self.pointers, scalars, items, buffering.block, largest)
+        launch.kernel = launch.kernel._replace(buffering=buffering)
+        return launch
 
     def flat_scalars(self) -> tuple[str, list[Any]]:
         """A code of Python's `struct` for each, and their values."""

@@ -13,7 +13,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .access import Access, Bounds, Line, guarded
-from .hardware import I64, TRUE, Value, hardware
+from .hardware import I64, TRUE, GPUHardware, Value, hardware
 from .indexing import entries, indices, widened
 from .packs import Pack, Typed, static
 from .tiles import Axis, Tile
@@ -103,16 +103,22 @@ A fourth entry is an offset from which the start and the end count. The first th
 """
 
 
-@intrinsic
-def prefetch(typing_context: Any, tile: Any, pointer: Any, place: Any) -> Typed:
-    """Asks the cache for the start of each row, wherever that lies. It is a hint, and no access."""
+def _hint(*, is_for_gpu: bool) -> Any:
+    def prefetch(typing_context: Any, tile: Any, pointer: Any, place: Any) -> Typed:
+        def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+            if is_for_gpu == isinstance(hardware(), GPUHardware):
+                for line in _placed(context, builder, signature, arguments)[1]:
+                    address = builder.add(line.origin, builder.mul(line.shift, I64(pointer.itemsize)))
+                    hardware().prefetch(builder, address)
+            return context.get_dummy_value()
 
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
-        for line in _placed(context, builder, signature, arguments)[1]:
-            hardware().prefetch(builder, builder.add(line.origin, builder.mul(line.shift, I64(pointer.itemsize))))
-        return context.get_dummy_value()
+        return types.none(tile, pointer, place), codegen
 
-    return types.none(tile, pointer, place), codegen
+    return intrinsic(prefetch)
+
+
+prefetch_on_cpu, prefetch_on_gpu = _hint(is_for_gpu=False), _hint(is_for_gpu=True)
+"""Asks the cache for the start of each row, wherever that lies. A hint that helps a CPU can double a GPU's time."""
 
 
 @intrinsic

@@ -65,12 +65,12 @@ class Pointer(types.Type):
 
     llvm_type = ir.IntType(64)
 
-    def __init__(self, dtype: str, whole: bool, given: bool | None, rounds: bool) -> None:
-        self.storage, self.whole, self.given, self.rounds = dtype, whole, given, rounds
+    def __init__(self, dtype: str, whole: bool, given: bool | None, rounds: bool, is_local: bool = False) -> None:
+        self.storage, self.whole, self.given, self.rounds, self.is_local = dtype, whole, given, rounds, is_local
         self.itemsize = {"bool": 1, "int32": 4, "float32": 4, "float64": 8, "int64": 8}.get(dtype, 2)
         self.precision = dtype if dtype in ELEMENTS else "float32"
         """The dtype of its packs."""
-        super().__init__(f"pointer_{dtype}{'' if whole else '_bytes'}_{given}_{rounds}")
+        super().__init__(f"pointer_{dtype}{'' if whole else '_bytes'}_{given}_{rounds}{'_local' * is_local}")
 
     def is_given(self, builder: Any, address: Value) -> Value:
         if self.given is None:

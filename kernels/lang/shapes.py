@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,11 +46,11 @@ def crop(typing_context: Any, pack: Any, reaches: Any) -> Typed:
 
 @intrinsic
 def padded(typing_context: Any, pack: Any, reaches: Any) -> Typed:
-    """`pack` with `(before, after)` zeros along each axis."""
+    """`pack` with `(before, after)` zeros along each axis. They are -0, whose addition a compiler drops."""
     *outer, (before, after) = static(reaches)
 
     def arrange(rows: Vectors) -> Vectors:
-        zeros, lanes = rows.flat[0].like(0.0), pack.shape[-1]
+        zeros, lanes = rows.flat[0].like(-0.0), pack.shape[-1]
         rows = np.pad(rows, outer, constant_values=zeros)
         return _each(lambda row: row.pick([lanes] * before + [*range(lanes)] + [lanes] * after, zeros), rows)
 
@@ -58,19 +59,20 @@ def padded(typing_context: Any, pack: Any, reaches: Any) -> Typed:
     )
 
 
+def _taken(rows: Vectors, indices: Sequence[Sequence[int | None]], fill: float) -> Vectors:
+    absent = rows.flat[0].like(fill)
+    # The fill is put after the last element of each axis.
+    lengths = (*rows.shape, absent.lanes)
+    picks = [[n if index is None else index for index in own] for n, own in zip(lengths, indices, strict=True)]
+    rows = np.pad(rows, (0, 1), constant_values=absent)[np.ix_(*picks[:-1])]
+    return _each(lambda row: row.pick(picks[-1], absent), rows)
+
+
 @intrinsic
 def taken(typing_context: Any, pack: Any, selection: Any) -> Typed:
     """`selection` is `(indices, fill)`, with a list of indices for each axis. An index of None gives the fill."""
     indices, fill = static(selection)
-    # The fill is put after the last element of each axis.
-    picks = [[n if index is None else index for index in own] for n, own in zip(pack.shape, indices, strict=True)]
-
-    def arrange(rows: Vectors) -> Vectors:
-        absent = rows.flat[0].like(fill)
-        rows = np.pad(rows, (0, 1), constant_values=absent)[np.ix_(*picks[:-1])]
-        return _each(lambda row: row.pick(picks[-1], absent), rows)
-
-    return _rearrangement(pack, selection, [len(own) for own in picks], arrange)
+    return _rearrangement(pack, selection, [len(own) for own in indices], lambda rows: _taken(rows, indices, fill))
 
 
 @intrinsic
@@ -110,6 +112,23 @@ def windows(typing_context: Any, pack: Any, sliding: Any) -> Typed:
         return np.stack([shifted(rows, shifts) for shifts in itertools.product(*map(range, sizes))])
 
     return _rearrangement(pack, sliding, [math.prod(sizes), *counts], arrange)
+
+
+@intrinsic
+def overlaid(typing_context: Any, layers: Any, sliding: Any) -> Typed:
+    """The adjoint of `windows`: each element sums what the layers have for it."""
+    sizes, steps = zip(*static(sliding), strict=True)
+    shape = [(n - 1) * step + size for n, size, step in zip(layers.shape[1:], sizes, steps, strict=True)]
+
+    def spread(rows: Vectors, shifts: tuple[int, ...]) -> Vectors:
+        places = zip(shifts, steps, layers.shape[1:], shape, strict=True)
+        numbers = [({shift + n * step: n for n in range(count)}, length) for shift, step, count, length in places]
+        return _taken(rows, [[found.get(at) for at in range(length)] for found, length in numbers], -0.0)
+
+    def arrange(rows: Vectors) -> Vectors:
+        return functools.reduce(operator.add, map(spread, rows, itertools.product(*map(range, sizes))))
+
+    return _rearrangement(layers, sliding, shape, arrange)
 
 
 @intrinsic

@@ -17,6 +17,8 @@ class Axis(NamedTuple):
     """The distance between elements. Neighbouring work-items fill the gaps, so their accesses coalesce."""
     may_start_outside: bool = False
     """Whether the position itself may lie outside the array."""
+    is_whole: bool = False
+    """Whether the array is exactly this long, so that no element needs a test."""
 
     @property
     def length(self) -> int:
@@ -58,6 +60,11 @@ class Tile(NamedTuple):
 
     def widened(self, reaches: Sequence[tuple[int, int]]) -> "Tile":
         return _widened(self, tuple(reaches))
+
+    def halo_and_padding(self, reaches: Sequence[tuple[int, int]]) -> tuple[tuple[tuple[int, int], ...], ...]:
+        """Divides reaches into those to load, and those beyond a whole axis, where there are only zeros."""
+        pairs = [((0, 0), r) if axis.is_whole else (r, (0, 0)) for axis, r in zip(self.axes, reaches, strict=True)]
+        return tuple(zip(*pairs, strict=True))
 
     def grid(self, shape: Sequence[int]) -> tuple[int, tuple[Any, ...]]:
         """The work-items that cover a C-ordered array of shape (outer, *axes), and the scalars for `locate`."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from numba import extending, types
 
+from ..lang.buffering import buffered
 from ..lang.hardware import I32, I64, GPUHardware, Value, call
 from ..lang.launch import Kernel
 from ..lang.packs import Pointer, Typed, inlined
@@ -14,7 +15,8 @@ from ..lang.packs import Pointer, Typed, inlined
 def body_of(kernel: Kernel) -> Any:
     """A Numba function of the work-item's number and the arguments."""
     module, _, factory = kernel.factory.partition(".")
-    return inlined(getattr(importlib.import_module(f"..{module}", __package__), factory)(*kernel.options))
+    body = inlined(getattr(importlib.import_module(f"..{module}", __package__), factory)(*kernel.options))
+    return buffered(body, kernel.pointers, kernel.buffering) if kernel.buffering else body
 
 
 def arguments_of(kernel: Kernel) -> Any:

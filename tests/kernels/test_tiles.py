@@ -11,6 +11,7 @@ from pyhipdnn._core.problem import every_part
 from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
+from pyhipdnn._ops.lrn import tiles as lrn_tiles
 from pyhipdnn.kernels.lang import launch
 
 PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
@@ -21,6 +22,8 @@ VARIANTS = {
     "activation x=f16:1203@2 activation=relu": "dense-8x1",
     "activation x=f32:2x12x7x3 activation=identity out=f32:2x12x7x3:last": "transpose-4x1",
     "activation x=f16:2x16x5x8:last activation=identity out=f16:2x16x5x8": "transpose-8x8",
+    "activation x=f16:2x3x5x7 activation=identity out=f16:2x3x5x7:last": "transpose-1x1",
+    "activation x=f16:2x3x5x7:last activation=identity out=f16:2x3x5x7": "transpose-1x1",
     "activation x=f16:2x3x5x8 activation=identity out=f16:2x3x5x8:last": "interleave-3x8",
     "activation x=f32:3x3x7x6 activation=identity out=f32:3x3x7x6:last": "interleave-3x2",
     f"batchnorm x=f32:5x3x4x102 {PARAMETERS.format(3)}": "dense-2x4-one",
@@ -43,6 +46,8 @@ VARIANTS = {
     "lrn x=f32:2x3x19x17 size=4 alpha=3 mode=within return_scale=true": "squares-4x3w1-walking",
     "lrn x=f16:1x32x37x11:last size=5 alpha=3 mode=within": "pixels-4x3x2-walking",
     "lrn x=f32:2x3x29x9:last size=9 alpha=3 mode=within": "pixels-3x4x1-walking",
+    "lrn x=f16:2x3x7x8:last size=4 alpha=3 mode=within": "pixels-7x8x1-exact",
+    "lrn x=f16:2x4x11x13:last size=5 alpha=3 mode=within return_scale=true": "pixels-1x13x2-exact-walking",
     "lrn_backward dy=f32:2x12x3x5:last x=f32:2x12x3x5:last size=6 alpha=3": "lines-1x8w4",
     "lrn_backward dy=f32:2x3x9x5:last x=f32:2x3x9x5:last size=4 alpha=3": "lines-4x3",
     "lrn_backward dy=f32:2x11x3x6 x=f32:2x11x3x6 scale=f32:2x11x3x6 size=4 alpha=3": "planes-8x2",
@@ -52,6 +57,8 @@ VARIANTS = {
     "max_pool x=f16:2x3x19x13 window=3 stride=2 padding=1 ceil_mode=true return_indices=true": "squares-4x1",
     "max_pool x=f16:2x16x7x9:last window=3,2 stride=2,3 padding=2:0,0:1": "pixels-2x1x8",
     "max_pool_backward dy=f16:2x3x7x12 x=f16:2x3x13x24 window=3 stride=2 padding=1": "squares-4x4",
+    "max_pool_backward dy=f16:2x3x9x24 x=f16:2x3x9x24 window=3 stride=1 padding=2:0,0:2": "squares-4x8",
+    "max_pool_backward dy=f16:1x32x5x7:last x=f16:1x32x13x13:last window=2,3 stride=3,2 padding=1": "pixels-2x2x2",
     "max_pool_backward dy=f32:2x6x4x4:last x=f32:2x6x8x9:last indices=i64:2x6x4x4:last window=2": "pixels-1x1x2",
     "adaptive_max_pool x=f16:3x5x7x7 size=1 return_indices=true": "whole-4x8-of2",
     "adaptive_max_pool x=f16:1x2x183x181 size=1 return_indices=true": "whole-4x8-of128-parts",
@@ -109,6 +116,26 @@ def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height
         check(
             f"lrn x=f16:1x{planes}x{height}x{width} size={size} alpha=3 mode=within", name, cpu_with_a_gpus_tiles, data
         )
+
+
+@pytest.mark.parametrize(
+    ("x", "size", "name"),
+    [
+        ("bf16:1x32x23x37:last", 5, "pixels-2x7x1-walking"),
+        ("f16:3x32x23x37:last", 2, "pixels-2x7x2-walking"),
+        ("bf16:2x8x41x53", 4, "squares-2x5w1-walking"),
+        ("bf16:2x8x41x56", 5, "squares-2x8-walking"),
+    ],
+)
+def test_the_long_strips_of_large_arrays(x, size, name, cpu_with_a_gpus_tiles, monkeypatch):
+    monkeypatch.setattr(lrn_tiles, "_BUSY_ITEMS_PER_UNIT", 1)
+    for data in ("ordinary", "extreme"):
+        check(f"lrn_backward dy={x} x={x} size={size} alpha=3 mode=within", name, cpu_with_a_gpus_tiles, data)
+
+
+def test_a_strip_is_walked_again_where_its_sums_underflow(cpu_with_a_gpus_tiles):
+    text = "lrn_backward dy=f32:1x2x9x12 x=f32:1x2x9x12 size=5 alpha=1e6 beta=1 k=1e30 mode=within"
+    check(text, "squares-2x4-walking", cpu_with_a_gpus_tiles)
 
 
 @pytest.mark.parametrize("text", [text for text in VARIANTS if "max_pool" in text])

@@ -71,6 +71,14 @@ def test_16_bit_gradients_that_cancel_keep_the_bound(device):
     check(device, local_response_norm_backward, dy, x, 3, alpha=3, beta=1, every=True)
 
 
+@pytest.mark.parametrize("layout", ["first", "last"])
+def test_a_huge_x_keeps_the_gradient_from_its_windows(device, layout):
+    """Their sum underflows, but its product with x is as large as the rest of the gradient."""
+    x, dy = random((1, 4, 9, 12), layout=layout), random((1, 4, 9, 12), layout=layout, seed=1)
+    x[:, :2, 3:6, 2:9] *= 1e18
+    check(device, local_response_norm_backward, dy, x, 5, **STRONG, mode="within", every=True)
+
+
 def test_operands_in_different_layouts(device):
     x, dy, out = (random((2, 9, 4, 5), layout=name, seed=n) for n, name in enumerate(["last", "first", "sliced"]))
     check(device, local_response_norm, x, 5, **STRONG, out=out)

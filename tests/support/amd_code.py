@@ -81,6 +81,8 @@ def check_wide_accesses(compiled, arch, dtype):
     """Every variant whose tiles allow it moves 16 bytes at a time. Returns the modules that have such a variant."""
     seen = set()
     for launch, code in compiled:
+        if launch.kernel.buffering:
+            assert wide_accesses(code.binary, arch), launch.kernel
         chunks = [tile.chunk for tile in tiles_of(launch)]
         if chunks and min(chunks) * ITEMSIZES[dtype] >= 16:
             narrows = ITEMSIZES[launch.pointers[-1].dtype] < ITEMSIZES[dtype]  # as a conversion to 16 bits does

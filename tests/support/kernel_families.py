@@ -43,6 +43,8 @@ lrn x=T:1x8x5x6:last size=3 alpha=0.5 mode=within
 lrn x=T:1x2x59x23 size=3 alpha=0.5 mode=within
 lrn x=T:1x2x11x21 size=5 alpha=0.5 mode=within
 lrn x=T:1x32x13x11:last size=5 alpha=0.5 mode=within
+lrn x=T:1x2x7x7 size=5 alpha=0.5 mode=within
+lrn_backward dy=T:64x96x55x55:last x=T:64x96x55x55:last size=5 alpha=0.5 mode=within
 lrn_backward dy=T:2x12x4x8 x=T:2x12x4x8 size=5 alpha=0.5
 lrn_backward dy=T:2x24x3x3:last x=T:2x24x3x3:last scale=S:2x24x3x3:last size=5 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=3 alpha=0.5 mode=within
@@ -54,6 +56,7 @@ conv_backward_weight dy=T:1x8x9x9:last x=T:1x8x9x9:last w_shape=8,1,3,3 padding=
 max_pool x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
 max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
+max_pool_backward dy=T:1x2x5x7 x=T:1x2x9x13 indices=i64:1x2x5x7 window=3 stride=2 padding=1
 adaptive_max_pool_backward dy=T:1x2x1x1 x=T:1x2x183x181
 adaptive_max_pool x=T:2x16x7x7:last size=1
 avg_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 count_include_pad=false
@@ -84,11 +87,17 @@ lrn x=T:1x8x9x9:last size=9 alpha=0.5 mode=within
 lrn x=T:1x2x9x16 size=9 alpha=0.5 mode=within
 lrn_backward dy=T:1x12x4x8 x=T:1x12x4x8 size=11 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
+lrn_backward dy=T:128x96x56x56 x=T:128x96x56x56 size=5 alpha=0.5 beta=0.6 mode=within
+lrn_backward dy=T:128x96x56x56:last x=T:128x96x56x56:last size=3 alpha=0.5 beta=0.6 mode=within
+lrn x=T:1x2x14x13 size=5 alpha=0.5 beta=0.6 mode=within return_scale=true
+lrn x=T:1x2x14x14:last size=5 alpha=0.5 beta=0.6 mode=within return_scale=true
+lrn x=T:1x2x8x8:last size=5 alpha=0.5 beta=0.6 mode=within return_scale=true
+avg_pool x=T:1x3x9x9:last window=3 stride=1 padding=1 count_include_pad=false
 conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
 conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 groups=8
 conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
-max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
+max_pool_backward dy=T:1x32x9x9:last x=T:1x32x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
 """
 # From 2^30 elements on, indices have 64 bits.

@@ -33,6 +33,10 @@ def full() -> Iterator[str]:
         yield from _lrn(f"{dtype}:2x8x13x24:{layout}", f"size=3 {_WINDOW} mode=within")
         for size in (3, 5):  # odd rows, in planes that whole waves fit into
             yield from _lrn(f"{dtype}:1x34x37x39:{layout}", f"size={size} {_WINDOW} mode=within")
+    for layout in LAYOUTS:
+        for shape in ("3x70x7x7", "3x22x13x13"):  # planes that get a kernel for their size
+            yield f"lrn x=f16:{shape}:{layout} size=5 {_WINDOW} mode=within"
+        yield _lrn(f"bf16:48x96x55x57:{layout}", f"size=5 {_WINDOW} mode=within")[-1]  # enough for long strips
     yield from _windows()
     for view, _, as_out in awkward_views():
         yield f"lrn x={view} size=5 {_WINDOW} {as_out}"
@@ -47,6 +51,7 @@ def _windows() -> Iterator[str]:
     for size in (2, 5, 12):
         yield from _lrn("f32:2x3x11x20", f"size={size} {_WINDOW} mode=within")
     yield from _lrn("f32:2x3x11x20", f"size=3 {_WINDOW} mode=within return_scale=true")
+    yield from _lrn("f32:2x3x11x20", "size=5 alpha=1e6 beta=1 k=1e30 mode=within")  # the gradient's sums underflow
     for options in (
         f"size=4 {_WINDOW} convention=torch",
         f"size=5 {_WINDOW} convention=tensorflow channel_axis=3",

@@ -10,11 +10,12 @@ from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.buffering import Banding, Bands, LocalRoom, buffered
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, cheapest, offer, tile_name
 from pyhipdnn._engines.steps import through_copies
 from pyhipdnn._ops.lrn.problem import LRNProblem
-from pyhipdnn._ops.lrn.tiles import NO_REACH, DenseView, dense_view, flat_tiles, holds_every_channel, tiles, walks
+from pyhipdnn._ops.lrn.tiles import NO_REACH, DenseView, Descent, buffered_tiles, dense_view, flat_tiles, tiles, walks
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, USUAL_BLOCK, Divisor, Launch, Memory
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
@@ -27,10 +28,12 @@ def specialised(problem: LRNProblem, device: Device) -> list[Candidate]:
 
 
 def _each_tile(problem: LRNProblem, device: Device, layout: DenseView) -> list[Candidate]:
+    rooms = buffered_tiles(problem, layout, device.traits)
     return [
         *(tiled(problem, device, layout, tile) for tile in tiles(problem, layout, device.traits)),
-        *(walking(problem, device, layout, *walk) for walk in walks(problem, layout, device.traits)),
+        *(walking(problem, device, layout, walk) for walk in walks(problem, layout, device.traits)),
         *(flat(problem, device, layout, tile) for tile in flat_tiles(problem, layout, device.traits)),
+        *(candidate for pair in rooms for candidate in through_buffers(problem, device, layout, *pair)),
     ]
 
 
@@ -64,17 +67,38 @@ def _shared_options(problem: LRNProblem) -> tuple[bool, bool]:
     return problem.beta == 0.75, problem.scale is not None
 
 
+def _name(layout: DenseView, tile: Tile) -> str:
+    if tile.axes[-1].gap > 1:  # a released name, from when float64 had four lanes here too
+        return f"{layout.name}-{tile.shape[0]}x4s"
+    is_exact = layout.name in ("squares", "pixels") and any(axis.is_whole for axis in tile.axes)
+    return f"{layout.name}-{tile_name(tile)}{'-exact' * is_exact}"
+
+
 def tiled(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) -> Candidate:
-    is_backward, is_whole = problem.is_backward, holds_every_channel(problem, tile, layout)
-    options = (tile, layout.reaches, is_whole, *_shared_options(problem))
+    return offer(_name(layout, tile), *_tiled_launch(problem, layout, tile), device)
+
+
+def through_buffers(
+    problem: LRNProblem, device: Device, layout: DenseView, tile: Tile, room: LocalRoom
+) -> list[Candidate]:
+    """For a tile of whole columns."""
+    planes, height, _ = layout.shape
+    operands = [Bands(t, height, height, tile.axes[0], 1) if t else None for t in problem.operands]
+    launch, work = _tiled_launch(problem, layout, tile)
+    return buffered(_name(layout, tile), launch, work, Banding(planes, 1, operands, 1), room, device)
+
+
+def _tiled_launch(problem: LRNProblem, layout: DenseView, tile: Tile) -> tuple[Launch, Work]:
+    is_backward, options = problem.is_backward, (tile, layout.reaches, *_shared_options(problem))
     items, grid = tile.grid(layout.shape)
     factory = "lrn.backward" if is_backward else "lrn.forward"
     # Where rows are not aligned, a longer block has fewer ends that share a cache line with another block.
     block = MAX_BLOCK if layout.name == "planes" and tile.chunk == 1 else USUAL_BLOCK
     launch = Launch(factory, options, _pointers(problem), (grid, _parameters(problem)), items, block)
 
-    wide = tile if is_whole else tile.widened(layout.reaches)
-    loaded = wide.widened(layout.reaches) if is_backward and not (problem.scale or is_whole) else wide
+    halo, _ = tile.halo_and_padding(layout.reaches)
+    wide = tile.widened(halo)
+    loaded = wide.widened(halo) if is_backward and not problem.scale else wide
     scaled = wide if is_backward else tile
     operations = _operations(problem, loaded.size, scaled.size)
     operations += tile.size * 2 * problem.size ** len(problem.window_axes) if is_backward else 0
@@ -82,23 +106,26 @@ def tiled(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) ->
     accesses = (loaded.size + tile.size + wide.size * is_backward) / run
     registers = 24 + (loaded.size + wide.size * is_backward)
     nbytes = problem.nbytes * (loaded.size / tile.size) ** 0.1  # most of a halo comes from the cache
-    work = Work(nbytes, run * problem.x.itemsize, operations, 20 * len(tile.axes) + 4 * accesses, registers)
-    return offer(f"{layout.name}-{tile_name(tile)}", launch, work, device)
+    return launch, Work(nbytes, run * problem.x.itemsize, operations, 20 * len(tile.axes) + 4 * accesses, registers)
 
 
 def _operations(problem: LRNProblem, loaded: int, scaled: int) -> int:
     return 3 * loaded + scaled * (problem.size.bit_length() + (6 if problem.beta == 0.75 else 30))
 
 
-def walking(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile, most_steps: int) -> Candidate:
+def walking(problem: LRNProblem, device: Device, layout: DenseView, walk: Descent) -> Candidate:
+    tile, most_steps, hint = walk
     rows, height = tile.shape[0], layout.shape[1]
     strips = -(-height // (rows * most_steps))
     steps = -(-height // (rows * strips))
     strip = tile._replace(axes=(Axis(rows * steps), *tile.axes[1:]))
     items, grid = strip.grid(layout.shape)
-    options: tuple[Any, ...] = (tile, layout.reaches, *_shared_options(problem))
+    options: tuple[Any, ...] = (tile, layout.reaches, *_shared_options(problem), hint)
     scalars = (grid, steps, _parameters(problem))
-    factory, wide = "lrn_within.walking", strip.widened(layout.reaches)
+    factory, wide = (
+        "lrn_within.walking",
+        strip.widened([layout.reaches[0], *tile.halo_and_padding(layout.reaches)[0][1:]]),
+    )
     loaded, scaled, registers = wide.size, strip.size, 24 + tile.widened(layout.reaches).size
     if problem.is_backward:
         factory, options = "lrn_within.walking_backward", (*options, problem.x.dtype != "float16")
@@ -107,7 +134,7 @@ def walking(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile, 
 
     nbytes, others = problem.nbytes * (loaded / strip.size) ** 0.1, 60 + 4 * (loaded + strip.size) / tile.chunk
     work = Work(nbytes, tile.chunk * problem.x.itemsize, _operations(problem, loaded, scaled), others, registers)
-    return offer(f"{layout.name}-{tile_name(tile)}-walking", launch, work, device)
+    return offer(f"{_name(layout, tile)}-walking", launch, work, device)
 
 
 def flat(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) -> Candidate:
@@ -118,7 +145,9 @@ def flat(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) -> 
     launch = Launch("lrn_within.flat", options, _pointers(problem), scalars, -(-x.size // tile.size))
 
     loaded = tile.widened(layout.reaches).size
-    work = Work(problem.nbytes, tile.chunk * x.itemsize, _operations(problem, loaded, tile.size), 90, 24 + loaded // 2)
+    masks = 2 * loaded * (height * width < device.traits.wave * tile.size)  # every wave then meets a plane's end
+    operations = _operations(problem, loaded, tile.size) + masks
+    work = Work(problem.nbytes, tile.chunk * x.itemsize, operations, 90, 24 + loaded // 2)
     return offer(f"flat-{tile_name(tile)}", launch, work, device)
 
 

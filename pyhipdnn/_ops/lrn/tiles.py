@@ -6,12 +6,17 @@ from typing import NamedTuple
 
 from pyhipdnn._devices import Traits
 from pyhipdnn._engines import arguments
+from pyhipdnn._engines.buffering import LocalRoom
 from pyhipdnn._ops.lrn.problem import LRNProblem
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 _LARGEST_WINDOW = {("across", False): 11, ("across", True): 11, ("within", False): 9, ("within", True): 5}
 """By mode and whether it is the backward pass. Larger ones would not fit in registers."""
 _FEW_CHANNELS, _MANY_CHANNELS = 4, 32
+_WHOLE_SIDE, _SMALL_SIDE = 8, 14
+"""Up to the first, a tile can hold a whole plane, and up to the second whole rows or columns. Every element of such a
+plane is near an edge, so a kernel for its exact size spares half of the instructions."""
+_BUSY_ITEMS_PER_UNIT, _SHORT_STRIP, _LONG_STRIP = 512, 28, 128
 NO_REACH = (0, 0)
 
 
@@ -47,6 +52,17 @@ def dense_view(problem: LRNProblem) -> DenseView | None:
 
 
 def tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
+    found, axis = _usual_tiles(problem, layout, traits), int(layout.name == "lines")
+    if problem.mode == "across" and (channels := layout.shape[axis + 1]) <= _FEW_CHANNELS:
+        return [_with_whole(tile, axis) if tile.shape[axis] == channels else tile for tile in found]
+    return found
+
+
+def _with_whole(tile: Tile, *axes: int) -> Tile:
+    return tile._replace(axes=tuple([axis._replace(is_whole=n in axes) for n, axis in enumerate(tile.axes)]))
+
+
+def _usual_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
     if not traits.is_gpu:
         is_heavy = problem.is_backward or problem.size > 5
         rows = {
@@ -64,24 +80,78 @@ def tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
         return _lines(problem, layout.shape[2], chunk, traits.wave)
     if layout.name == "squares":
         return [_tile(chunk, *counts) for counts in _squares(problem, chunk)]
-    return [_pixel_tile(problem, layout, chunk, counts) for counts in _pixels(problem, chunk)]
+    found = [_pixel_tile(problem, layout, chunk, counts) for counts in _pixels(problem, chunk)]
+    if problem.x.itemsize == 2 and problem.size > 3 and _has_small_planes(problem, layout, _WHOLE_SIDE):
+        found.append(_with_whole(_tile(1, *layout.shape[1:3], 1), 0, 1))
+    return found
 
 
-def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, int]]:
-    """Tiles for going down a plane, each with the most steps that one work-item takes. They pay for wide windows."""
+class Descent(NamedTuple):
+    """How work-items go down a plane."""
+
+    tile: Tile
+    most_steps: int
+    hint: Tile | None = None
+    """The part of a later tile that the cache is asked for."""
+
+
+def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Descent]:
+    """They pay for wide windows."""
     if not (traits.is_gpu and problem.mode == "within" and problem.x.itemsize <= 4):
         return []
     if problem.size <= (1 if problem.is_backward else 3):
         return []
     chunk, is_16_bit = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1]), problem.x.itemsize == 2
     if problem.is_backward:
-        counts = (2, 4) if layout.name == "squares" else (2, 4, min(chunk, 2) if problem.size <= 3 else 1)
-        return [(_tile(chunk, *counts), 14)]
+        return _backward_walks(problem, layout, chunk, traits)
     if layout.name == "squares":
-        return [(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 and layout.shape[-1] > 16 else []
+        return [Descent(_tile(1, 4, 3), 4 if is_16_bit else 2)] if chunk == 1 and layout.shape[-1] > 16 else []
     if chunk == 1:
-        return [(_pixel_tile(problem, layout, 1, (3, 4, 1)), 8 if is_16_bit else 4)]
-    return [(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
+        return [Descent(_pixel_tile(problem, layout, 1, (3, 4, 1)), 8 if is_16_bit else 4)]
+    found = [Descent(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
+    if is_16_bit and problem.size <= 5 and _WHOLE_SIDE < layout.shape[2] <= _SMALL_SIDE:
+        found.append(Descent(row := _with_whole(_tile(chunk, 1, layout.shape[2], 2), 1), _SMALL_SIDE, row))
+    return found
+
+
+def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: Traits) -> list[Descent]:
+    """A strip repeats the work along its sides, so it is wide and long if that leaves the GPU enough of them."""
+    is_narrow, is_16_bit, (_, height, *_) = problem.size <= 3, problem.x.itemsize == 2, layout.shape
+    if layout.name == "squares":
+        narrow = _tile(chunk, 2, 4)
+        wide = narrow if is_narrow or not is_16_bit else _tile(chunk, 2, 8 if chunk > 1 else 5)
+    else:
+        narrow, wide = (_tile(chunk, 2, n, min(chunk, 2) if is_narrow and is_16_bit else 1) for n in (4, 7))
+    if problem.x.size < traits.units * _BUSY_ITEMS_PER_UNIT * _SHORT_STRIP * wide.size // 2:
+        return [Descent(narrow, _SHORT_STRIP // 2)]
+    strips = -(-traits.units * _BUSY_ITEMS_PER_UNIT * height * wide.size // (2 * problem.x.size))
+    steps = min(-(-height // (2 * strips)), _LONG_STRIP // 2)
+    if layout.name == "pixels" and layout.shape[-1] >= _MANY_CHANNELS:
+        return [Descent(wide._replace(shortcut=True), steps, wide)]
+    # Neighbouring work-items share cache lines here, so each asks for the start of its rows alone.
+    return [Descent(wide, steps, None if is_narrow and chunk == 1 else _tile(1, *[1] * len(wide.axes)))]
+
+
+def buffered_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, LocalRoom]]:
+    """For small planes with odd rows. A tile has whole columns, so it loads nothing above or below them."""
+    (height, width), is_heavy = layout.shape[-2:], problem.x.itemsize == 2 and problem.size > 3
+    if not (
+        traits.is_gpu and layout.name == "squares" and width % 2 and _has_small_planes(problem, layout, _SMALL_SIDE)
+    ):
+        return []
+    if is_heavy and max(height, width) <= _WHOLE_SIDE:
+        return [(_with_whole(_tile(1, height, width), 0, 1), LocalRoom(128, 19 << 10))]
+    return [
+        (
+            _with_whole(_tile(1, height, 1 + is_heavy), 0),
+            LocalRoom(64, 12_600) if is_heavy else LocalRoom(128, 21 << 10),
+        )
+    ]
+
+
+def _has_small_planes(problem: LRNProblem, layout: DenseView, side: int) -> bool:
+    is_light = problem.size <= 5 and problem.x.itemsize <= 4
+    return _is_forward_within(problem) and is_light and max(layout.shape[1:3]) <= side
 
 
 def flat_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:
@@ -103,11 +173,6 @@ def _pixel_tile(problem: LRNProblem, layout: DenseView, chunk: int, counts: tupl
     # With few channels, most waves hold a tile at an edge, and would take both ways.
     has_shortcut = layout.shape[-1] >= _MANY_CHANNELS and _is_forward_within(problem)
     return _tile(chunk, *counts)._replace(shortcut=has_shortcut)
-
-
-def holds_every_channel(problem: LRNProblem, tile: Tile, layout: DenseView) -> bool:
-    channels = problem.x.shape[problem.channel_axis]
-    return problem.mode == "across" and channels == tile.shape[layout.name == "lines"] <= _FEW_CHANNELS
 
 
 @functools.cache

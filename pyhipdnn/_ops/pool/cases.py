@@ -60,6 +60,9 @@ def full() -> Iterator[str]:
         for layout in LAYOUTS:
             for shape, windows in _UNUSUAL:
                 yield from _variants(f"{name}_pool x=f32:{shape}:{layout} {windows}")
+            for _, windows in _SLIDING:  # odd rows, in planes that several blocks share
+                yield from with_gradients(f"{name}_pool x=f16:2x3x91x93:{layout} {windows}")
+            yield from _into_layout(f"adaptive_{name}_pool x=f16:2x37x23x29:{layout} size=1")
             for shape, size in (("2x6x13x17", "5,23"), ("2x6x12x18", "6"), ("2x3x5x8x11", "2,1,4"), ("3x4x37", "1")):
                 yield from _variants(f"adaptive_{name}_pool x=f32:{shape}:{layout} size={size}")
         for view, _, _ in awkward_views():

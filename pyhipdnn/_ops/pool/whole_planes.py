@@ -9,6 +9,7 @@ from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._devices import Device, Traits
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._engines.buffering import USUAL_ROOM, Banding, Bands, buffered
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
 from pyhipdnn._engines.planes import Planes
@@ -31,7 +32,7 @@ def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candida
     if plane_size(problem) >= SHORT_INDEX_LIMIT:  # positions have 32 bits
         return []
     if problem.is_backward:
-        return [backward(problem, planes, _written_tile(problem, planes, device.traits), device)]
+        return backward(problem, planes, _written_tile(problem, planes, device.traits), device)
     return [forward(problem, planes, _traversal(problem, planes, device.traits), device)]
 
 
@@ -133,7 +134,7 @@ def _written_tile(problem: Pooling, planes: Planes, traits: Traits) -> Tile:
     return Tile((Axis(), Axis(lanes)), lanes if traits.is_gpu else 1, ragged=True)
 
 
-def backward(problem: Pooling, planes: Planes, tile: Tile, device: Device) -> Candidate:
+def backward(problem: Pooling, planes: Planes, tile: Tile, device: Device) -> list[Candidate]:
     (rows, lanes), plane, size = tile.shape, plane_size(problem), problem.out.size
     if planes.inner > 1:
         counts = (-(-plane // rows), -(-planes.inner // lanes))
@@ -144,4 +145,9 @@ def backward(problem: Pooling, planes: Planes, tile: Tile, device: Device) -> Ca
     # Each work-item writes so little that smaller blocks could not be started fast enough.
     launch = Launch(factory, (tile, planes.inner > 1), pointers(problem), scalars, items, MAX_BLOCK, size)
     work = Work(problem.nbytes, lanes * problem.first.itemsize, 2 * tile.size, 50 + 4 * rows)
-    return offer(f"whole-{tile_name(tile)}", launch, work, device)
+    found = [offer(name := f"whole-{tile_name(tile)}", launch, work, device)]
+    if device.traits.is_gpu and planes.inner % 2 and planes.inner > 1 and problem.first.itemsize == 2:
+        operands = [*[None] * len(problem.INPUTS), Bands(problem.out, plane, rows, tile.axes[0], 1)]
+        banding = Banding(planes.outer, counts[0], operands, len(problem.INPUTS))
+        found += buffered(name, launch, work, banding, USUAL_ROOM, device)
+    return found
