@@ -81,14 +81,20 @@ def _transposes(problem: Pointwise, device: Device) -> list[Candidate]:
     )
     is_gpu = device.traits.is_gpu
     tall, wide = (arguments.widest_chunk(x, [t], n) if is_gpu else 8 for t, n in ((out, height), (x, width)))
-    read, written = Tile((Axis(tall), Axis(wide)), wide, not is_gpu), Tile((Axis(wide), Axis(tall)), tall, not is_gpu)
-    patch = _TRANSPOSE_PATCH if tall * x.itemsize >= 16 else 8 * _TRANSPOSE_PATCH
+    name = f"transpose-{tall}x{wide}"
+    chunks, patch = (wide, tall), _TRANSPOSE_PATCH if tall * x.itemsize >= 16 else 8 * _TRANSPOSE_PATCH
+    if is_gpu and tall == wide == 1 and _COLOURS in (height, width):  # a picture of odd size, a pixel at a time
+        tall, wide = (_COLOURS, 1) if height == _COLOURS else (1, _COLOURS)
+    if is_gpu:  # work-items below the last row would idle
+        patch = min(patch, arguments.power_of_two(height // tall))
+    read = Tile((Axis(tall), Axis(wide)), chunks[0], not is_gpu)
+    written = Tile((Axis(wide), Axis(tall)), chunks[1], not is_gpu)
     bands, grid = Tile((Axis(tall * patch), Axis(wide))).grid((outer, height, width))
     launch = Launch("activation.transpose", (read, written, patch), (Memory(x.dtype),) * 2, (grid,), bands * patch)
     work = Work(
         problem.nbytes * 1.2, min(tall, wide) * x.itemsize, 2 * read.size, 60 + 4 * (tall + wide), 32 + read.size
     )
-    found = [offer(f"transpose-{tile_name(read)}", launch, work, device)]
+    found = [offer(name, launch, work, device)]
     if is_gpu and height == _COLOURS and (lanes := arguments.widest_chunk(x, problem.operands, width)) > 1:
         tile = Tile((Axis(height), Axis(lanes)), lanes)
         items, grid = tile.grid((outer, height, width))
