@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._engines.partials import Sets
 
-_FOLDED_WIDTH, _FEWEST_FOLDED_ROWS = 128, 512
+_FOLDED_WIDTH = 128
 
 
 class Lines(NamedTuple):
@@ -56,6 +56,11 @@ class ChannelLines(NamedTuple):
         return Sets(outer, rows, count, span) if by_image else Sets(1, outer * rows, count, span)
 
 
+def _fewest_rows_to_fold(lines_in_channel: int) -> int:
+    """Sums of many lines get the largest groups. With fewer rows those would shrink, and a batch need new kernels."""
+    return 512 if lines_in_channel < 256 else 2048
+
+
 def channel_lines(x: Tensor, axis: int | None, *, by_image: bool, wide: int = 0) -> Iterator[ChannelLines]:
     """The ways through a dense x. With `by_image` its batch is outermost, and no line leaves its image.
 
@@ -75,6 +80,6 @@ def channel_lines(x: Tensor, axis: int | None, *, by_image: bool, wide: int = 0)
         # Three channels would fill no vector, so several rows count as one.
         while outer == 1 and before % 2 == 0 and (width < _FOLDED_WIDTH or (width % 4 and before > _FOLDED_WIDTH)):
             before, width = before // 2, width * 2
-        while outer == 1 and before % 2 == 0 and width < wide and before >= _FEWEST_FOLDED_ROWS:
+        while outer == 1 and before % 2 == 0 and width < wide and before >= _fewest_rows_to_fold(width // channels):
             before, width = before // 2, width * 2
         yield ChannelLines(Lines(outer, width, before, True), channels, after)

@@ -218,13 +218,9 @@ def test_another_batch_needs_no_other_kernel(arch, operator):
         return {kernel for candidate in offered for kernel in candidate.kernels}
 
     device = cpu() if arch == "cpu" else AbsentGPU(arch)
-    # On a GPU, a longer sum over the batch gets a larger group of work-items, up to a limit. Batch norm also takes
-    # other groups once x outgrows the cache.
+    # On a GPU, a longer sum over the batch gets a larger group of work-items, up to a limit.
     sums_batch = arch != "cpu" and operator in ("batchnorm_training", "batchnorm_backward", "prelu_backward")
     batch = 2048 if sums_batch else 16
-    if sums_batch and operator != "prelu_backward":
-        assert len(set().union(*(kernels(batch * factor) for factor in (1, 3, 16, 48)))) <= len(kernels(batch)) + 2
-        batch *= 16
     assert kernels(batch) == kernels(3 * batch) != set()
 
 
