@@ -70,6 +70,7 @@ def measure(problem: Convolution, device: Device, engines: dict[str, str | None]
         error = (torch_sides.tensor(result).float() - expected).norm() / expected.float().norm()
         if not error < data.TOLERANCES[problem.first.dtype]:  # some of PyTorch's transforms are inexact
             data.check(problem, sets[0], result, device)
+            row["torch's error"] = float(f"{error:.1e}")
         if not engine:
             row[f"{side} runs"] = str(choose(problem, device).cost.candidate)
     return row

@@ -23,11 +23,11 @@ _TAPS, _STRIDE, _BEFORE, _TAP_STEP, _SOURCE_STEP = range(5)
 """The scalars of the depth and of the rows. The last two lead from one tap that meets an element to the next."""
 
 
-def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps) -> Any:
-    """Adds the products of one row of the filter. With a stride, a transposed one meets each result with fewer taps."""
+def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps, count: int) -> Any:
+    """Adds the products of a row's first `count` taps. With a stride, a transposed row meets each result with fewer."""
     of_source, of_weights, offsets = positions(source), positions(weights), source.axes[1].offsets
     layers = np.full((2, taps.length, *positions(result).shape), -1)
-    for column, tap in itertools.product(range(result.shape[1]), range(taps.length)):
+    for column, tap in itertools.product(range(result.shape[1]), range(count)):
         if (offset := taps.meets(column, tap)) is not None:
             layer = tap // taps.stride if taps.is_transposed else tap
             layers[0, layer, :, column] = of_source[:, offsets.index(offset)]
@@ -35,13 +35,15 @@ def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps) -> Any:
     return product_adder(*layers.reshape(2, taps.length, *result.shape))
 
 
-def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense: bool, has_outer_loop: bool) -> Any:
+def sliding(
+    name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense: bool, has_outer_loop: bool, tail: int
+) -> Any:
     """Channels in the lanes either each have a group of their own, or all share one, and so one lane of `source`.
     Such a tile has one row.
 
     With `are_weights_dense` the lanes' weights, or else a row's, are neighbours. The outer loop goes over a group's
-    channels, the depth and the sections of a row. `of_w` has the strides of group, own channel, summed channel, the
-    taps and the lanes.
+    channels, the depth and the sections of a row, of which the last has `tail` taps. `of_w` has the strides of group,
+    own channel, summed channel, the taps and the lanes.
     """
     apply, place, is_last, is_transposed = formula(name), placer(result), len(result.axes) == 3, taps.is_transposed
     (rows, _), lanes = result.axes[:2], result.shape[2] if is_last else 1
@@ -51,7 +53,8 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
     biases = result._replace(axes=(Axis(lanes),)) if is_last else Tile((Axis(),))
     before = -source.axes[1].offsets[0]
     skips_padding = is_last and result.ragged  # it pays on a CPU alone, whose tiles are ragged
-    add_row, written, read = _row_adder(result, source, weights, taps), Static(result), Static(source)
+    add_row, add_tail = (_row_adder(result, source, weights, taps, count) for count in (taps.length, tail))
+    written, read, has_tail, after = Static(result), Static(source), tail < taps.length, source.axes[1].offsets[-1]
     weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
 
     @inlined
@@ -71,7 +74,7 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
         return start + line * view[3], ((0, 1, 0), (first, shape[4], view[4]), (0, remaining))
 
     @inlined
-    def load_weights(w: Pointer, offset: int, of_w: Scalars, remaining: int) -> Any:
+    def load_weights(w: Pointer, offset: int, of_w: Scalars, length: int, remaining: int) -> Any:
         if not is_last and are_weights_dense:
             return load(weight_tile, w, (offset, ((0, 1, 0), (0, length))))
         if not is_last:
@@ -103,6 +106,8 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
                 continue
             origin = dot((group, within, summed, front, 0, section * length), of_w)
             column = strip * advance + shift + section * section_step
+            if skips_padding and has_outer_loop and not -after <= column < x_shape[4] + before:
+                continue
             tap, top = first_meeting(row, high)
             weights_at, start = origin + tap * of_w[4], dot((n, group * groups[1] + summed, plane), of_x)
             steps = (
@@ -113,11 +118,15 @@ def sliding(name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense
                 if skips_padding and not 0 <= line < x_shape[3]:
                     continue
                 values = load(read, x, source_place(start, line, column, remaining, x_shape, of_x))
-                factors = load_weights(w, weights_at + step * high[_TAP_STEP] * of_w[4], of_w, remaining)
-                total = add_row(total, values, factors)
-            if is_last:  # the next tile along the row, in the one row that is new to it
+                offset = weights_at + step * high[_TAP_STEP] * of_w[4]
+                if has_tail and section == outer[1][1][0] - 1:
+                    total = add_tail(total, values, load_weights(w, offset, of_w, tail, remaining))
+                else:
+                    total = add_row(total, values, load_weights(w, offset, of_w, length, remaining))
+            if is_last:  # the next tile along the row, in the rows that are new to it
                 newest = max(top, top + (steps - 1) * high[_SOURCE_STEP])
-                prefetch_on_cpu(read, x, source_place(start, newest, column + advance, remaining, x_shape, of_x))
+                for line in range(newest - (0 if is_transposed else high[_STRIDE][0] - 1), newest + 1):
+                    prefetch_on_cpu(read, x, source_place(start, line, column + advance, remaining, x_shape, of_x))
         at = (n, channel, depth, row, strip * wide)
         if is_last:
             prefetch_on_cpu(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))

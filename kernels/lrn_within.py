@@ -92,17 +92,13 @@ def walking_backward(
     beside, mirrored = ((0, 0), *reaches[1:]), ((0, 0), *(reach[::-1] for reach in reaches[1:]))
     wide = shape.widened(mirrored)
     tile, near, far = _of_rows(rows, shape), _of_rows(rows, wide), _of_rows(rows, wide.widened(beside))
-    kept, kept_far, sideways, mirror = (
-        _of_rows(lag, shape),
-        _of_rows(lag, wide.widened(beside)),
-        Static(beside),
-        Static(mirrored),
-    )
+    kept, kept_far = _of_rows(lag, shape), _of_rows(lag, wide.widened(beside))
+    window, sideways, mirror = map(Static, (reaches, beside, mirrored))
     downwards, waiting, at_scales, at_result, lagging = (
         Static((cut, *unchanged)) for cut in ((before, after), (rows, 0), (before, after), (0, lag), (after, before))
     )
     warm_up, one_element = -(-lag // rows) * rows, Static(SCALAR)
-    window, looks_ahead, hinted = Static(reaches), bool(hint), _of_rows(rows, hint or shape)
+    looks_ahead, hinted = bool(hint), _of_rows(rows, hint or shape)
     in_rows = Static((shape.size // shape.shape[-1], shape.shape[-1]))
 
     @inlined

@@ -108,11 +108,12 @@ def buffered(body: Any, pointers: tuple[Memory, ...], buffering: Buffering) -> A
 
     @inlined
     def work(item: int, part: Scalars, operands: Scalars, arguments: Scalars) -> None:
-        first, stop, step = shared_range(group, item, part[4])
+        _, _, _, first_item, count = part
+        first, stop, step = shared_range(group, item, count)
         turn = short(first)
         _wait_for_block()
         while turn < short(stop):
-            body(short(part[3] + turn), *arguments)
+            body(short(first_item + turn), *arguments)
             turn = short(turn + step)
         _wait_for_block()
 

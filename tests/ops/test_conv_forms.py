@@ -46,6 +46,14 @@ def test_the_reference_agrees_with_scipy_as_the_manual_says(mode, theirs):
         assert_allclose(ours, correlate(picture, taps, mode=theirs, origin=origin), atol=1e-13)
 
 
+@pytest.mark.parametrize(("taps", "keywords"), [(17, {"padding": 16}), (18, {"padding": 9, "dilation": (1, 2)})])
+def test_a_long_row_of_taps_in_channels_last_meets_only_its_window(device, taps, keywords):
+    """A CPU takes it in sections, of which the last is shorter."""
+    x, w = random((1, 16, 3, 40), layout="last"), random((16, 1, 2, taps))
+    x[0, :, 1, 30] = np.nan
+    three_directions(device, x, w, groups=16, **keywords)
+
+
 def test_full_padding_is_numpys_full_correlation(device):
     signal, taps = np.arange(1.0, 6), np.array([1.0, 10, 100])
     y = result(device, conv, np.stack([signal, 0 * signal]), np.stack([taps, taps])[None], padding="full")

@@ -16,10 +16,12 @@ from pyhipdnn.kernels.lang.tiles import Axis, Taps, Tile
 
 _GPU_SLOTS, _DEPENDENT_SHARE = 1.7, 0.25
 """Fitted on an H200. An instruction counted here takes this many issue slots; few wait, as a tile has many sums."""
+_LONGEST_ROW_ON_CPU, _SECTION_ON_CPU = 15, 4
+"""With channels in the lanes, each tap takes two of a CPU's registers."""
 
 
 class FilterRow(NamedTuple):
-    """In equal sections. The source of the first starts `shift` further on than `taps` says, and the next `step`."""
+    """In sections. The source of the first starts `shift` further on than `taps` says, and the next `step`."""
 
     taps: Taps
     sections: int
@@ -45,14 +47,17 @@ def candidates(layer: Layer) -> list[Candidate]:
 def _row(layer: Layer) -> FilterRow | None:
     (stride, before, dilation), width = layer.slides[2], layer.window[2]
     length = next(n for n in range(min((LONGEST_REACH - 1) // dilation + 1, width), 0, -1) if width % n == 0)
+    if layer.is_last and not layer.is_gpu and width > _LONGEST_ROW_ON_CPU and (stride == 1 or not layer.is_transposed):
+        length = min(_SECTION_ON_CPU, (LONGEST_REACH - 1) // dilation + 1)
+    sections = -(-width // length)
     fixed = before if length == width and before <= (width - 1) * dilation else 0
     if not layer.is_transposed:
-        return FilterRow(Taps(length, stride, dilation, fixed), width // length, fixed - before, length * dilation)
+        return FilterRow(Taps(length, stride, dilation, fixed), sections, fixed - before, length * dilation)
     if any(s > 1 and d > 1 for s, _, d in layer.slides) or (stride > 1 and length < width):
         return None  # the taps that meet a pixel would follow no simple pattern
     fixed = fixed or before % stride
     taps = Taps(length, stride, dilation, fixed, is_transposed=True)
-    return FilterRow(taps, width // length, (before - fixed) // stride, -length * dilation)
+    return FilterRow(taps, sections, (before - fixed) // stride, -length * dilation)
 
 
 def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
@@ -67,8 +72,15 @@ def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
 def _on_cpu(layer: Layer) -> list[tuple[int, ...]]:
     lanes, width = layer.lanes, layer.shape[4]
     if layer.is_last:
-        return [(1, 8, lanes), *[(1, 7, lanes)] * (width % 7 == 0)]
-    return [(4, lanes), *[(7, 8)] * (width <= 8), *[(4, 2 * lanes)] * (width > lanes)]
+        return [(1, 8, lanes), *[(1, 7, lanes)] * (width % 7 == 0), *_in_order(layer)]
+    return [(4, lanes), *[(7, 8)] * (width <= 8), *[(4, 2 * lanes)] * (width > lanes), *_in_order(layer)]
+
+
+def _in_order(layer: Layer) -> list[tuple[int, ...]]:
+    """A small filter with a stride waits for a CPU's memory, which is twice as quick for a tile that jumps little."""
+    if layer.is_gpu or layer.is_transposed or not layer.is_depthwise or layer.slides[1][0] == 1 or layer.window[2] > 3:
+        return []
+    return [(1, 2, layer.lanes)] if layer.is_last else [(1, 2 * layer.lanes)] * (layer.shape[4] > layer.lanes)
 
 
 def _on_gpu(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
@@ -154,6 +166,7 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
             taps,
             are_filters_last if layer.is_last else views[1][5] in (0, 1),
             turns > 1 or x.rank == 5,
+            layer.window[2] - (row.sections - 1) * taps.length,
         ),
         tuple([arguments.known_memory(tensor, x, traits) for tensor in operands]),
         scalars,
@@ -170,6 +183,7 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
     moves = 80 + 4 * shape[-2] + turns * rows * (source_moves + weight_moves)
     slots, registers = _GPU_SLOTS if layer.is_gpu else 1, 24 + result.size + source.size + weights
     access = (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize
-    work = Work(problem.nbytes, access, slots * operations, slots * moves, registers, _DEPENDENT_SHARE)
+    nbytes = problem.nbytes * (1 if shape in (_in_order(layer) or [shape]) else 2)
+    work = Work(nbytes, access, slots * operations, slots * moves, registers, _DEPENDENT_SHARE)
     name = tile_name(result).removeprefix("1x" * layer.is_last)
     return on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, layer.device))
