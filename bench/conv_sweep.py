@@ -61,6 +61,9 @@ def microseconds(binder: sides.Binder, sets: list[list[Any]], timer: Any) -> tup
 
 def measure(problem: Convolution, device: Device, engines: dict[str, str | None]) -> Row:
     """`engines` has the `engine=` of each of our sides."""
+    # Neither library can use what the other keeps, and PyTorch's search leaves out what it has no room for.
+    device.trim()
+    torch.cuda.empty_cache()
     sets = [data.inputs(problem, device) for _ in range(min(data.set_count(problem.nbytes, device), MOST_SETS))]
     device.synchronize()
     theirs, expected = microseconds(torch_sides.eager(problem, device)[0], sets, torch_sides.time_on_gpu)

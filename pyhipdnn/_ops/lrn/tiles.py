@@ -110,7 +110,8 @@ def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Descen
         return [Descent(_pixel_tile(problem, layout, 1, (3, 4, 1)), 8 if is_16_bit else 4)]
     found = [Descent(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
     if is_16_bit and problem.size <= 5 and _WHOLE_SIDE < layout.shape[2] <= _SMALL_SIDE:
-        found.append(Descent(row := _with_whole(_tile(chunk, 1, layout.shape[2], 2), 1), _SMALL_SIDE, row))
+        row = _with_whole(_tile(chunk, 1, layout.shape[2], 2), 1)
+        found.append(Descent(row._replace(shortcut=True), _SMALL_SIDE, row))
     return found
 
 
@@ -135,18 +136,14 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
 def buffered_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, LocalRoom]]:
     """For small planes with odd rows. A tile has whole columns, so it loads nothing above or below them."""
     (height, width), is_heavy = layout.shape[-2:], problem.x.itemsize == 2 and problem.size > 3
-    if not (
-        traits.is_gpu and layout.name == "squares" and width % 2 and _has_small_planes(problem, layout, _SMALL_SIDE)
-    ):
+    has_odd_rows = traits.is_gpu and layout.name == "squares" and width % 2
+    if not (has_odd_rows and _has_small_planes(problem, layout, _SMALL_SIDE)):
         return []
-    if is_heavy and max(height, width) <= _WHOLE_SIDE:
-        return [(_with_whole(_tile(1, height, width), 0, 1), LocalRoom(128, 19 << 10))]
-    return [
-        (
-            _with_whole(_tile(1, height, 1 + is_heavy), 0),
-            LocalRoom(64, 12_600) if is_heavy else LocalRoom(128, 21 << 10),
-        )
-    ]
+    if not is_heavy:
+        return [(_with_whole(_tile(1, height, 1), 0), LocalRoom(128, 21 << 10))]
+    if max(height, width) <= _WHOLE_SIDE:
+        return [(_with_whole(_tile(1, height, width), 0, 1), LocalRoom(64, 9_700))]
+    return [(_with_whole(_tile(1, height, 2), 0), LocalRoom(64, 12_600))]
 
 
 def _has_small_planes(problem: LRNProblem, layout: DenseView, side: int) -> bool:

@@ -100,7 +100,10 @@ def buffered_shares(problem: Pooling, planes: Planes, traits: Traits) -> list[Bu
         ]
     if not problem.is_backward:
         share = Share(2, 2) if is_last else Share(3 if across.span > 2 else 4, 2)
-        return [BufferedShare(share, ("x",))] * (itemsize == 2)
-    if is_last:
-        return [BufferedShare(Share(2, 2), ("out",)), BufferedShare(Share(1, 4), ("out",), LocalRoom(256, 32 << 10))]
-    return [BufferedShare(Share(4, 2), ("out",))]
+        room = LocalRoom(128, 19 << 10) if share.rows == 3 else USUAL_ROOM
+        return [BufferedShare(share, ("x",), room)] * (itemsize == 2)
+    if not is_last:
+        return [BufferedShare(Share(4, 1 if "indices" in touched(problem) else 2), ("out",))]
+    # Many channels leave room for one row of windows, whose search would repeat too much.
+    long_rows = [BufferedShare(Share(1, 4), ("out",), LocalRoom(256, 32 << 10))] * (not searches(problem))
+    return [BufferedShare(Share(2, 2), ("out",)), *long_rows]
