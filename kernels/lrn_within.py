@@ -20,6 +20,7 @@ Reach: TypeAlias = tuple[int, int]
 _AHEAD = 4
 """Rows."""
 _LIFT = np.float32(2.0**64)
+"""Brings the pulls that go with the largest x back among the normal numbers."""
 _HARMLESS = 2.0**16
 """Times what a window's sum can lose to underflow, this is still below the smallest normal number."""
 
@@ -103,7 +104,7 @@ def walking_backward(
 
     @inlined
     def walk(dy: Pointer, x: Pointer, scale: Pointer, dx: Pointer, strip: Scalars, p: Scalars, lift: float) -> Any:
-        """Returns whether some x was so large that underflow could matter."""
+        """Returns whether some x was so large that underflow could matter, or was NaN and could hide one."""
         (alpha, beta, k), (place, first, stop) = p, strip
         row, largest = first - warm_up, filled(one_element, x, 0.0)
         old_values = load(kept_far, x, _in_row(place, row))
@@ -143,6 +144,7 @@ def walking_backward(
         place = locate(tile, item, grid)
         position, height, _ = place[1][0]
         strip, lift = (place, position * steps, min((position + rows) * steps, height)), np.float32(1.0)
+        # At most twice. As a loop, the long code of `walk` is there only once.
         while walk(dy, x, scale, dx, strip, p, lift) and lift == 1.0:
             lift = _LIFT
 

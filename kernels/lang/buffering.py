@@ -72,6 +72,8 @@ def _copier(block: int, nbytes: int, lanes: int) -> Any:
         first, last = members(group, item)
         for member in range(first, last):
             middle = (short(member * _WORDS), short(period), short((middle_length >> shift) * _WORDS), 0)
+            # The first members each take an element before the middle, and the next ones after it. The rest are past
+            # `stop`, and do nothing.
             end = (0, ((short(start + member + (short(0) if short(member) < head else middle_length)), stop),))
             words, element = load_flat(tile, _as_words(source, aligned), middle), load(_ONE_ELEMENT, source, end)
             store_flat(tile, _as_words(target, aligned), middle, words)
@@ -102,8 +104,12 @@ def _with_buffer(inner: Any, number: int, memory: Memory, buffering: Buffering) 
     return outer
 
 
-def buffered(body: Any, pointers: tuple[Memory, ...], buffering: Buffering) -> Any:
-    """The new body takes one more scalar at the end; `pyhipdnn/_engines/buffering.py` makes it."""
+def in_local_memory(body: Any, pointers: tuple[Memory, ...], buffering: Buffering) -> Any:
+    """The new body takes one more scalar at the end, which `pyhipdnn/_engines/buffering.py` makes.
+
+    It holds the sections of a plane, the planes in all and in a block, the work-items in a plane and in a section,
+    and for each operand where its sections lie.
+    """
     group = Static(Group(buffering.block))
 
     @inlined

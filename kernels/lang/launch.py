@@ -118,7 +118,7 @@ class Launch:
             names = _dtype_names(scalars, "int64", [], [])
         self.kernel = Kernel(factory, options, pointers, names)
 
-    def buffered(self, buffering: Buffering, layout: tuple[Any, ...], items: int) -> "Launch":
+    def with_buffering(self, buffering: Buffering, layout: tuple[Any, ...], items: int) -> "Launch":
         scalars, largest = (*self._scalars, layout), max(self._largest_index, self.items)
         launch = Launch(self.factory, self.options, self.pointers, scalars, items, buffering.block, largest)
         launch.kernel = launch.kernel._replace(buffering=buffering)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import extending, types
 
-from ..lang.buffering import buffered
+from ..lang.buffering import in_local_memory
 from ..lang.hardware import I32, I64, GPUHardware, Value, call
 from ..lang.launch import Kernel
 from ..lang.packs import Pointer, Typed, inlined
@@ -16,7 +16,7 @@ def body_of(kernel: Kernel) -> Any:
     """A Numba function of the work-item's number and the arguments."""
     module, _, factory = kernel.factory.partition(".")
     body = inlined(getattr(importlib.import_module(f"..{module}", __package__), factory)(*kernel.options))
-    return buffered(body, kernel.pointers, kernel.buffering) if kernel.buffering else body
+    return in_local_memory(body, kernel.pointers, kernel.buffering) if kernel.buffering else body
 
 
 def arguments_of(kernel: Kernel) -> Any:

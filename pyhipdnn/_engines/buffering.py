@@ -15,7 +15,7 @@ SCATTERED_STORES = 1.4
 """What the bytes of a rival count for, if each of its stores fills only a part of what the cache writes at once."""
 
 
-class Bands(NamedTuple):
+class OperandRows(NamedTuple):
     """How the tiles go down the planes of one dense operand."""
 
     tensor: Tensor
@@ -24,7 +24,7 @@ class Bands(NamedTuple):
     """The rows from one band of tiles to the next."""
     rows: Axis
     """Those that a tile touches."""
-    share: int
+    weight: int
     """The elements for each tile, without its halo. Operands divide the local memory by these."""
 
 
@@ -42,7 +42,7 @@ class Banding(NamedTuple):
 
     planes: int
     bands: int
-    operands: Sequence[Bands | None]
+    operands: Sequence[OperandRows | None]
     """None for each pointer that stays as it is."""
     inputs: int
 
@@ -54,7 +54,7 @@ def buffered(
     planes, bands, operands, inputs = banding
     if launch.kernel.index_dtype != "int32" or not all(map(_is_suited, filter(None, operands))):
         return []
-    weights = [operand.share * operand.tensor.itemsize if operand else 0 for operand in operands]
+    weights = [operand.weight * operand.tensor.itemsize if operand else 0 for operand in operands]
     capacities = [room.nbytes * weight // sum(weights) // WIDEST_BYTES * WIDEST_BYTES for weight in weights]
     planes_each, most_bands = planes, bands
     for (tensor, height, step, rows, _), capacity in zip(filter(None, operands), filter(None, capacities), strict=True):
@@ -73,15 +73,15 @@ def buffered(
     # Local memory has short addresses, and so cheaper accesses.
     moves = work.other_operations * turns / 2 + _COPY_OPERATIONS * sum(map(bool, operands))
     work = Work(work.nbytes, WIDEST_BYTES, work.lane_operations * turns, moves, work.registers, _DEPENDENT_SHARE)
-    launch = launch.buffered(Buffering(room.block, tuple(capacities), inputs), layout, items)
+    launch = launch.with_buffering(Buffering(room.block, tuple(capacities), inputs), layout, items)
     return [offer(f"{name}-buffered", launch, work, device)]
 
 
-def _is_suited(operand: Bands) -> bool:
+def _is_suited(operand: OperandRows) -> bool:
     return operand.tensor.alignment >= WIDEST_BYTES and operand.tensor.size < SHORT_INDEX_LIMIT
 
 
-def _run(operand: Bands | None, planes: int, bands: int) -> tuple[int, ...]:
+def _run(operand: OperandRows | None, planes: int, bands: int) -> tuple[int, ...]:
     """In elements: a plane, the distance between sections of so many bands, and where the first starts and stops."""
     if not operand:
         return 0, 0, 0, 0

@@ -42,7 +42,7 @@ def test_blocks_of_whole_planes_or_sections(line, is_backward, planes, height, h
 @pytest.mark.parametrize(
     ("text", "name"),
     [
-        ("lrn x=f16:3x70x7x5 size=5 alpha=3 mode=within", "squares-7x5w1-exact"),
+        ("lrn x=f16:3x70x5x5 size=5 alpha=3 mode=within", "squares-5x5w1-exact"),
         ("lrn x=f16:3x22x12x13 size=4 alpha=3 mode=within return_scale=true", "squares-12x2w1-exact"),
         ("lrn x=f32:3x22x13x13 size=3 alpha=3 mode=within", "squares-13x1-exact"),
         ("max_pool x=f16:2x3x61x63:last window=3 stride=1 padding=1", "pixels-4x4x1"),

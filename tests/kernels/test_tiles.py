@@ -46,7 +46,7 @@ VARIANTS = {
     "lrn x=f32:2x3x19x17 size=4 alpha=3 mode=within return_scale=true": "squares-4x3w1-walking",
     "lrn x=f16:1x32x37x11:last size=5 alpha=3 mode=within": "pixels-4x3x2-walking",
     "lrn x=f32:2x3x29x9:last size=9 alpha=3 mode=within": "pixels-3x4x1-walking",
-    "lrn x=f16:2x3x7x8:last size=4 alpha=3 mode=within": "pixels-7x8x1-exact",
+    "lrn x=f16:2x3x6x6:last size=4 alpha=3 mode=within": "pixels-6x6x1-exact",
     "lrn x=f16:2x4x11x13:last size=5 alpha=3 mode=within return_scale=true": "pixels-1x13x2-exact-walking",
     "lrn_backward dy=f32:2x12x3x5:last x=f32:2x12x3x5:last size=6 alpha=3": "lines-1x8w4",
     "lrn_backward dy=f32:2x3x9x5:last x=f32:2x3x9x5:last size=4 alpha=3": "lines-4x3",

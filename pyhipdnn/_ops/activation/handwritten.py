@@ -81,7 +81,7 @@ def _transposes(problem: Pointwise, device: Device) -> list[Candidate]:
     )
     is_gpu = device.traits.is_gpu
     tall, wide = (arguments.widest_chunk(x, [t], n) if is_gpu else 8 for t, n in ((out, height), (x, width)))
-    name = f"transpose-{tall}x{wide}"
+    name = f"transpose-{tall}x{wide}"  # by the widths of its accesses
     chunks, patch = (wide, tall), _TRANSPOSE_PATCH if tall * x.itemsize >= 16 else 8 * _TRANSPOSE_PATCH
     if is_gpu and tall == wide == 1 and _COLOURS in (height, width):  # a picture of odd size, a pixel at a time
         tall, wide = (_COLOURS, 1) if height == _COLOURS else (1, _COLOURS)

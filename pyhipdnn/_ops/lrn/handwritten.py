@@ -10,7 +10,7 @@ from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.buffering import Banding, Bands, LocalRoom, buffered
+from pyhipdnn._engines.buffering import Banding, LocalRoom, OperandRows, buffered
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, cheapest, offer, tile_name
 from pyhipdnn._engines.steps import through_copies
@@ -68,7 +68,7 @@ def _shared_options(problem: LRNProblem) -> tuple[bool, bool]:
 
 
 def _name(layout: DenseView, tile: Tile) -> str:
-    if tile.axes[-1].gap > 1:  # a released name, from when float64 had four lanes here too
+    if tile.axes[-1].gap > 1:  # the released name says four lanes, also for float64, which has two
         return f"{layout.name}-{tile.shape[0]}x4s"
     is_exact = layout.name in ("squares", "pixels") and any(axis.is_whole for axis in tile.axes)
     return f"{layout.name}-{tile_name(tile)}{'-exact' * is_exact}"
@@ -83,9 +83,10 @@ def through_buffers(
 ) -> list[Candidate]:
     """For a tile of whole columns."""
     planes, height, _ = layout.shape
-    operands = [Bands(t, height, height, tile.axes[0], 1) if t else None for t in problem.operands]
+    operands = [OperandRows(t, height, height, tile.axes[0], 1) if t else None for t in problem.operands]
     launch, work = _tiled_launch(problem, layout, tile)
-    return buffered(_name(layout, tile), launch, work, Banding(planes, 1, operands, 1), room, device)
+    banding = Banding(planes, bands=1, operands=operands, inputs=1)
+    return buffered(_name(layout, tile), launch, work, banding, room, device)
 
 
 def _tiled_launch(problem: LRNProblem, layout: DenseView, tile: Tile) -> tuple[Launch, Work]:

@@ -81,7 +81,7 @@ def _usual_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list
     if layout.name == "squares":
         return [_tile(chunk, *counts) for counts in _squares(problem, chunk)]
     found = [_pixel_tile(problem, layout, chunk, counts) for counts in _pixels(problem, chunk)]
-    if problem.x.itemsize == 2 and problem.size > 3 and _has_small_planes(problem, layout, _WHOLE_SIDE):
+    if problem.x.itemsize == 2 and problem.size > 3 and _has_small_planes(problem, layout) and _is_tiny(layout):
         found.append(_with_whole(_tile(1, *layout.shape[1:3], 1), 0, 1))
     return found
 
@@ -137,18 +137,23 @@ def buffered_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> li
     """For small planes with odd rows. A tile has whole columns, so it loads nothing above or below them."""
     (height, width), is_heavy = layout.shape[-2:], problem.x.itemsize == 2 and problem.size > 3
     has_odd_rows = traits.is_gpu and layout.name == "squares" and width % 2
-    if not (has_odd_rows and _has_small_planes(problem, layout, _SMALL_SIDE)):
+    if not (has_odd_rows and _has_small_planes(problem, layout)):
         return []
     if not is_heavy:
         return [(_with_whole(_tile(1, height, 1), 0), LocalRoom(128, 21 << 10))]
-    if max(height, width) <= _WHOLE_SIDE:
+    if _is_tiny(layout):
         return [(_with_whole(_tile(1, height, width), 0, 1), LocalRoom(64, 9_700))]
     return [(_with_whole(_tile(1, height, 2), 0), LocalRoom(64, 12_600))]
 
 
-def _has_small_planes(problem: LRNProblem, layout: DenseView, side: int) -> bool:
+def _has_small_planes(problem: LRNProblem, layout: DenseView) -> bool:
     is_light = problem.size <= 5 and problem.x.itemsize <= 4
-    return _is_forward_within(problem) and is_light and max(layout.shape[1:3]) <= side
+    return _is_forward_within(problem) and is_light and max(layout.shape[1:3]) <= _SMALL_SIDE
+
+
+def _is_tiny(layout: DenseView) -> bool:
+    """Only square planes count, which keeps the kernels few."""
+    return layout.shape[1] == layout.shape[2] <= _WHOLE_SIDE
 
 
 def flat_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Tile]:

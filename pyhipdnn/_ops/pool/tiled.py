@@ -6,7 +6,7 @@ from typing import Any
 
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.buffering import SCATTERED_STORES, Banding, Bands, buffered
+from pyhipdnn._engines.buffering import SCATTERED_STORES, Banding, OperandRows, buffered
 from pyhipdnn._engines.offers import Work, offer
 from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
@@ -78,10 +78,10 @@ def through_buffers(problem: Pooling, planes: Planes, choice: BufferedShare, dev
     name, launch, work = _planned(problem, planes, share, device)
     (image, pooled, *_), step, tensors = launch.options, share.rows * down.advance, touched(problem)
 
-    def bands(name: str) -> Bands:
+    def bands(name: str) -> OperandRows:
         if (name == "out") == problem.is_backward:
-            return Bands(tensors[name], down.extent, step, image.axes[0], down.advance * across.advance)
-        return Bands(tensors[name], down.number, share.rows, pooled.axes[0], 1)
+            return OperandRows(tensors[name], down.extent, step, image.axes[0], down.advance * across.advance)
+        return OperandRows(tensors[name], down.number, share.rows, pooled.axes[0], 1)
 
     operands = [bands(name) if name in names else None for name in problem.INPUTS + problem.OUTPUTS]
     count = -(-down.extent // step) if problem.is_backward else -(-down.number // share.rows)

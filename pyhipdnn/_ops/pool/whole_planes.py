@@ -9,7 +9,7 @@ from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._devices import Device, Traits
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.buffering import USUAL_ROOM, Banding, Bands, buffered
+from pyhipdnn._engines.buffering import USUAL_ROOM, Banding, OperandRows, buffered
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
 from pyhipdnn._engines.planes import Planes
@@ -147,7 +147,7 @@ def backward(problem: Pooling, planes: Planes, tile: Tile, device: Device) -> li
     work = Work(problem.nbytes, lanes * problem.first.itemsize, 2 * tile.size, 50 + 4 * rows)
     found = [offer(name := f"whole-{tile_name(tile)}", launch, work, device)]
     if device.traits.is_gpu and planes.inner % 2 and planes.inner > 1 and problem.first.itemsize == 2:
-        operands = [*[None] * len(problem.INPUTS), Bands(problem.out, plane, rows, tile.axes[0], 1)]
+        operands = [*[None] * len(problem.INPUTS), OperandRows(problem.out, plane, rows, tile.axes[0], 1)]
         banding = Banding(planes.outer, counts[0], operands, len(problem.INPUTS))
         found += buffered(name, launch, work, banding, USUAL_ROOM, device)
     return found

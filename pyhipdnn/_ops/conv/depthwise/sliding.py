@@ -183,7 +183,8 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
     moves = 80 + 4 * shape[-2] + turns * rows * (source_moves + weight_moves)
     slots, registers = _GPU_SLOTS if layer.is_gpu else 1, 24 + result.size + source.size + weights
     access = (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize
-    nbytes = problem.nbytes * (1 if shape in (_in_order(layer) or [shape]) else 2)
+    quicker = _in_order(layer)
+    nbytes = problem.nbytes * (2 if quicker and shape not in quicker else 1)
     work = Work(nbytes, access, slots * operations, slots * moves, registers, _DEPENDENT_SHARE)
     name = tile_name(result).removeprefix("1x" * layer.is_last)
     return on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, layer.device))
