@@ -107,6 +107,7 @@ def _tiled_launch(problem: LRNProblem, layout: DenseView, tile: Tile) -> tuple[L
     accesses = (loaded.size + tile.size + wide.size * is_backward) / run
     registers = 24 + (loaded.size + wide.size * is_backward)
     nbytes = problem.nbytes * (loaded.size / tile.size) ** 0.1  # most of a halo comes from the cache
+    nbytes *= 1 + 0.02 * tile.chunk * tile.contiguous  # longer runs leave wider gaps between a wave's stores
     return launch, Work(nbytes, run * problem.x.itemsize, operations, 20 * len(tile.axes) + 4 * accesses, registers)
 
 

@@ -120,17 +120,18 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
     is_narrow, is_16_bit, (_, height, *_) = problem.size <= 3, problem.x.itemsize == 2, layout.shape
     if layout.name == "squares":
         narrow = _tile(chunk, 2, 4)
-        wide = narrow if is_narrow or not is_16_bit else _tile(chunk, 2, 8 if chunk > 1 else 5)
+        columns = (3 if is_narrow else 5) if chunk == 1 else 4 if is_narrow else 8
+        wide = _tile(chunk, 2, columns) if is_16_bit else narrow
     else:
         narrow, wide = (_tile(chunk, 2, n, min(chunk, 2) if is_narrow and is_16_bit else 1) for n in (4, 7))
     if problem.x.size < traits.units * _BUSY_ITEMS_PER_UNIT * _SHORT_STRIP * wide.size // 2:
         return [Descent(narrow, _SHORT_STRIP // 2)]
     strips = -(-traits.units * _BUSY_ITEMS_PER_UNIT * height * wide.size // (2 * problem.x.size))
-    steps = min(-(-height // (2 * strips)), _LONG_STRIP // 2)
+    steps = min(-(-height // (2 * strips)), _LONG_STRIP // (4 if is_narrow else 2))
     if layout.name == "pixels" and layout.shape[-1] >= _MANY_CHANNELS:
         return [Descent(wide._replace(shortcut=True), steps, wide)]
     # Neighbouring work-items share cache lines here, so each asks for the start of its rows alone.
-    return [Descent(wide, steps, None if is_narrow and chunk == 1 else _tile(1, *[1] * len(wide.axes)))]
+    return [Descent(wide, steps, _tile(1, *[1] * len(wide.axes)))]
 
 
 def buffered_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, LocalRoom]]:
@@ -199,7 +200,8 @@ def _planes(problem: LRNProblem, channels: int, chunk: int, wave: int) -> list[T
 def _lines(problem: LRNProblem, channels: int, chunk: int, wave: int) -> list[Tile]:
     is_backward = problem.is_backward
     if channels <= _FEW_CHANNELS and (run := arguments.widest_chunk(problem.x, problem.operands)) > 1:
-        return [Tile((Axis(run), Axis(channels)), run, contiguous=True)]
+        runs = (run, 2) if problem.x.itemsize == run == 4 and not is_backward else (run,)
+        return [Tile((Axis(n), Axis(channels)), n, contiguous=True) for n in runs]
     if channels > _FEW_CHANNELS and chunk >= min(4, 16 // problem.x.itemsize):
         return [_tile(chunk, 1, chunk), _tile(chunk, 1, 2 * chunk) if is_backward else _tile(chunk, 2, chunk)]
     lanes = channels if channels <= _FEW_CHANNELS else 4 if chunk == 2 else 3

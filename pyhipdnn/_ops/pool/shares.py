@@ -99,8 +99,7 @@ def buffered_shares(problem: Pooling, planes: Planes, traits: Traits) -> list[Bu
             BufferedShare(Share(4, 4), both, LocalRoom(128, 21 << 10)) if is_last else BufferedShare(Share(5, 3), both)
         ]
     if not problem.is_backward:
-        share = Share(2, 2) if is_last else Share(3 if across.span > 2 else 4, 2)
-        room = LocalRoom(128, 19 << 10) if share.rows == 3 else USUAL_ROOM
+        share, room = (Share(2, 2), USUAL_ROOM) if is_last else (Share(4, 2), LocalRoom(128, 19 << 10))
         return [BufferedShare(share, ("x",), room)] * (itemsize == 2)
     if not is_last:
         return [BufferedShare(Share(4, 1 if "indices" in touched(problem) else 2), ("out",))]
