@@ -80,7 +80,7 @@ class Sweeper(NamedTuple):
             return self._in_parts(self._sweep(rows, lanes, size, gap), busy)
 
         is_light_image = lines.outer > 1 and not self.is_heavy and self._x.itemsize == 2
-        found = columns(32, MAX_BLOCK // 2, self._columns_at_once() * (2 if is_light_image else 1))
+        found = columns(32, MAX_BLOCK if is_light_image else MAX_BLOCK // 2, self._columns_at_once())
         return found if found.parts * self.sharing <= _MANY_PARTIAL_RESULTS else columns(8, MAX_BLOCK, 512)
 
     def _columns_at_once(self) -> int:

@@ -126,9 +126,13 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
         narrow, wide = (_tile(chunk, 2, n, min(chunk, 2) if is_narrow and is_16_bit else 1) for n in (4, 7))
     if problem.x.size < traits.units * _BUSY_ITEMS_PER_UNIT * _SHORT_STRIP * wide.size // 2:
         return [Descent(narrow, _SHORT_STRIP // 2)]
+    has_many_channels = layout.name == "pixels" and layout.shape[-1] >= _MANY_CHANNELS
     strips = -(-traits.units * _BUSY_ITEMS_PER_UNIT * height * wide.size // (2 * problem.x.size))
-    steps = min(-(-height // (2 * strips)), _LONG_STRIP // (4 if is_narrow else 2))
-    if layout.name == "pixels" and layout.shape[-1] >= _MANY_CHANNELS:
+    steps = min(-(-height // (2 * strips)), _LONG_STRIP // 2)
+    if is_narrow and chunk == 1 and not is_16_bit and not has_many_channels:  # here hints cost more than they gain
+        return [Descent(wide, steps)]
+    steps = min(steps, _LONG_STRIP // 4) if is_narrow else steps
+    if has_many_channels:
         return [Descent(wide._replace(shortcut=True), steps, wide)]
     # Neighbouring work-items share cache lines here, so each asks for the start of its rows alone.
     return [Descent(wide, steps, _tile(1, *[1] * len(wide.axes)))]
