@@ -105,7 +105,7 @@ def _with_buffer(inner: Any, number: int, memory: Memory, buffering: Buffering) 
 
 
 def in_local_memory(body: Any, pointers: tuple[Memory, ...], buffering: Buffering) -> Any:
-    """The new body takes one more scalar at the end, which `pyhipdnn/_engines/buffering.py` makes.
+    """The result takes the arguments as a tuple, with one more at the end from `pyhipdnn/_engines/buffering.py`.
 
     It holds the sections of a plane, the planes in all and in a block, the work-items in a plane and in a section,
     and for each operand where its sections lie.
@@ -128,7 +128,7 @@ def in_local_memory(body: Any, pointers: tuple[Memory, ...], buffering: Bufferin
         if buffering.capacities[number]:
             wrapped = _with_buffer(wrapped, number, memory, buffering)
 
-    def block_body(item: int, *arguments: Any) -> None:
+    def block_body(item: int, arguments: Scalars) -> None:
         sections, (planes, planes_each), (in_plane, in_section), operands = arguments[-1]
         batch, section = unravel(group_number(group, item), (sections,))
         first_plane, skipped = short(batch * planes_each), section * in_section

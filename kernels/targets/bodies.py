@@ -13,10 +13,12 @@ from ..lang.packs import Pointer, Typed, inlined
 
 
 def body_of(kernel: Kernel) -> Any:
-    """A Numba function of the work-item's number and the arguments."""
+    """A Numba function of the work-item's number and a tuple of the arguments. numba-hip takes none with `*args`."""
     module, _, factory = kernel.factory.partition(".")
     body = inlined(getattr(importlib.import_module(f"..{module}", __package__), factory)(*kernel.options))
-    return in_local_memory(body, kernel.pointers, kernel.buffering) if kernel.buffering else body
+    if kernel.buffering:
+        return in_local_memory(body, kernel.pointers, kernel.buffering)
+    return inlined(lambda item, arguments: body(item, *arguments))
 
 
 def arguments_of(kernel: Kernel) -> Any:
@@ -48,7 +50,7 @@ def gpu_entry(kernel: Kernel, hardware: GPUHardware) -> tuple[Callable[..., None
     def entry(first: int, stop: int, block: int, arguments: Any) -> None:
         item = index(first + place_in_launch(block))
         if item < index(stop):
-            body(item, *arguments)
+            body(item, arguments)
 
     entry.__qualname__ = symbol_of(kernel)
     return entry, (types.int64, types.int64, types.int64, arguments_of(kernel))

@@ -118,7 +118,7 @@ def compile_kernel(kernel: Kernel, arch: str) -> CodeObject:
     def entry(first: int, stop: int, block: Any) -> None:
         arguments = unpack(block)
         for item in range(first, stop):
-            body(item, *arguments)
+            body(item, arguments)
 
     flags = compiler.Flags()
     flags.no_cpython_wrapper, flags.no_cfunc_wrapper, flags.no_compile, flags.error_model = True, False, True, "numpy"
