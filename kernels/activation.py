@@ -65,15 +65,3 @@ def transpose(source: Tile, destination: Tile, patch: int) -> Any:
             store(written, y, (base, ((column, width, height), (row, height))), transposed(values, flipped))
 
     return body
-
-
-def interleave(shape: Tile) -> Any:
-    """`transpose` for a few rows, such as a picture's colours. A tile has all of them, so it is written as one run."""
-    tile, regrouped, (rows, lanes) = Static(shape), Static(shape.shape), shape.shape
-
-    def body(item: int, x: Pointer, y: Pointer, grid: Scalars) -> None:
-        base, (down, across) = locate(tile, item, grid)
-        values = transposed(load(tile, x, (base, (down, across))), regrouped)
-        store(tile, y, (base + across[0] * rows, ((0, rows, lanes), (0, lanes))), values)
-
-    return body

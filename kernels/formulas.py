@@ -14,6 +14,7 @@ from .lang.maths import (
     exp,
     expm1,
     fma,
+    half_decay,
     hyperbolic_tangent,
     normal_tail,
     normal_tail_ratio,
@@ -91,7 +92,7 @@ def sigmoid(x: Pack, p: Parameters) -> Pack:
 
 
 def sigmoid_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
-    root = exp(abs(x) * -0.5)
+    root = half_decay(x)
     root = root * reciprocal(1.0 + root * root)
     return dy * root * root
 
@@ -121,12 +122,12 @@ def elu_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
 
 def softplus(x: Pack, p: Parameters) -> Pack:
     z = x * p[0]
-    return where(z > 0.0, x, 0.0) + scaled_log1p_of_square(exp(abs(z) * -0.5), 1.0 / p[0])
+    return where(z > 0.0, x, 0.0) + scaled_log1p_of_square(half_decay(z), 1.0 / p[0])
 
 
 def softplus_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
     z = x * p[0]
-    root = exp(abs(z) * -0.5)
+    root = half_decay(z)
     part = where(z > 0.0, 1.0, root)
     return dy * part * (part * reciprocal(1.0 + root * root))
 
@@ -134,14 +135,14 @@ def softplus_backward(dy: Pack, x: Pack, p: Parameters) -> Pack:
 @inlined
 def _gated(x: Pack, z: Pack) -> Pack:
     """x * sigmoid(z)."""
-    root = exp(abs(z) * -0.5)
+    root = half_decay(z)
     part = where(z > 0.0, 1.0, root)
     return _times(part, x) * (part * reciprocal(1.0 + root * root))
 
 
 @inlined
 def _gated_backward(dy: Pack, z: Pack, x_times_slope_of_z: Pack) -> Pack:
-    root = exp(abs(z) * -0.5)
+    root = half_decay(z)
     part, share = where(z > 0.0, 1.0, root), reciprocal(1.0 + root * root)
     rest = part * share
     return dy * part * (rest * (1.0 + x_times_slope_of_z * (1.0 - part * rest)))

@@ -4,7 +4,7 @@ The tiled ones serve every dense layout and both modes: `reaches` says how far t
 of the tile. The looping ones serve any view and any size.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from .damping import damped_by_any_power, damping
 from .lang.hints import Pointer, Scalars
@@ -14,9 +14,8 @@ from .lang.memory import SCALAR, load, present, read, store, write
 from .lang.packs import Static, inlined, where
 from .lang.reductions import add_layers
 from .lang.shapes import crop, filled, only, padded, window_sums, windows
-from .lang.tiles import Tile
+from .lang.tiles import Reaches, Tile
 
-Reaches: TypeAlias = tuple[tuple[int, int], ...]
 _SCALAR = Static(SCALAR)
 
 

@@ -10,45 +10,30 @@ from .damping import damping
 from .lang.hints import Pointer, Scalars
 from .lang.indexing import locate, unravel
 from .lang.maths import rsqrt
-from .lang.memory import SCALAR, load, load_flat, prefetch_on_gpu, store, store_flat
+from .lang.memory import SCALAR, arrived, fetch, load, load_flat, store, store_flat
 from .lang.packs import Static, inlined, like, maximum, where
 from .lang.reductions import add_layers, lane_maximum, layer_maximum
 from .lang.shapes import crop, filled, only, padded, reshaped, sheared, stacked, window_sums
 from .lang.tiles import Axis, Tile
+from .walks import AHEAD, hinter, in_row, of_rows, writer
 
 Reach: TypeAlias = tuple[int, int]
-_AHEAD = 4
-"""Rows."""
 _LIFT = np.float32(2.0**64)
 """Brings the pulls that go with the largest x back among the normal numbers."""
 _HARMLESS = 2.0**16
 """Times what a window's sum can lose to underflow, this is still below the smallest normal number."""
 
 
-@inlined
-def _in_row(place: Scalars, row: int) -> Scalars:
-    offset, axes = place
-    _, height, stride = axes[0]
-    return offset, ((row, height, stride),) + axes[1:]  # noqa: RUF005 (Numba cannot unpack into a tuple)
-
-
-def _of_rows(count: int, tile: Tile) -> Static:
-    return Static(tile._replace(axes=(Axis(count, may_start_outside=True), *tile.axes[1:])))
-
-
 def walking(
-    shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, has_scale: bool, hint: Tile | None
+    shape: Tile, reaches: tuple[Reach, ...], is_three_quarters: bool, has_scale: bool, looks_ahead: bool
 ) -> Any:
-    """A work-item takes `steps` tiles in turn down a plane, and keeps the rows that they share in registers.
-
-    That leaves room for few work-items, whose loads do not keep the memory busy. So it may ask for a `hint` early.
-    """
+    """A work-item takes `steps` tiles in turn down a plane; see `walks.py`."""
     (before, after), rows, damped = reaches[0], shape.shape[0], damping(is_three_quarters)
     beside, unchanged = ((0, 0), *reaches[1:]), ((0, 0),) * (len(reaches) - 1)
     loaded, zeros = shape.halo_and_padding(beside)
-    head, band = (_of_rows(count, shape.widened(loaded)) for count in (before + after, rows))
+    head, band = (of_rows(count, shape.widened(loaded)) for count in (before + after, rows))
     tile, sideways, halo, padding, downwards = map(Static, (shape, beside, loaded, zeros, (reaches[0], *unchanged)))
-    looks_ahead, first_hint, hinted = bool(hint), _of_rows(_AHEAD, hint or shape), _of_rows(rows, hint or shape)
+    first_hint, hint = (hinter(count, shape, looks_ahead) for count in (AHEAD, rows))
     not_above, ready, waiting = (Static((cut, *unchanged)) for cut in ((before, 0), (0, after), (rows, 0)))
 
     def body(item: int, x: Pointer, y: Pointer, scale: Pointer, grid: Scalars, steps: int, p: Scalars) -> None:
@@ -57,19 +42,17 @@ def walking(
         position, height, _ = place[1][0]
         row = position * steps
         stop = min(row + steps * rows, height)
-        first = load(head, x, _in_row(place, row - before))
-        if looks_ahead:
-            prefetch_on_gpu(first_hint, x, _in_row(place, row + after))
+        first = load(head, x, in_row(place, row - before))
+        first_hint(x, in_row(place, row + after))
         kept_sums, kept = window_sums(padded(first * first, padding), sideways), crop(crop(first, halo), not_above)
         while row < stop:
-            more = load(band, x, _in_row(place, row + after))
-            if looks_ahead:
-                prefetch_on_gpu(hinted, x, _in_row(place, row + _AHEAD + after))
+            more = load(band, x, in_row(place, row + after))
+            hint(x, in_row(place, row + AHEAD + after))
             sums = stacked(kept_sums, window_sums(padded(more * more, padding), sideways))
             values, scales = stacked(kept, crop(more, halo)), window_sums(sums, downwards) * alpha + k
-            store(tile, y, _in_row(place, row), damped(crop(values, ready), scales, beta))
+            store(tile, y, in_row(place, row), damped(crop(values, ready), scales, beta))
             if has_scale:
-                store(tile, scale, _in_row(place, row), scales)
+                store(tile, scale, in_row(place, row), scales)
             kept_sums, kept, row = crop(sums, waiting), crop(values, waiting), row + rows
 
     return body
@@ -80,7 +63,8 @@ def walking_backward(
     reaches: tuple[Reach, ...],
     is_three_quarters: bool,
     has_scale: bool,
-    hint: Tile | None,
+    looks_ahead: bool,
+    in_pairs: bool,
     can_underflow: bool,
 ) -> Any:
     """The same for the gradient. A row of x completes the scales `after` rows up, and dx `before` rows above those.
@@ -92,14 +76,14 @@ def walking_backward(
     lag, unchanged = before + after, ((0, 0),) * (len(reaches) - 1)
     beside, mirrored = ((0, 0), *reaches[1:]), ((0, 0), *(reach[::-1] for reach in reaches[1:]))
     wide = shape.widened(mirrored)
-    tile, near, far = _of_rows(rows, shape), _of_rows(rows, wide), _of_rows(rows, wide.widened(beside))
-    kept, kept_far = _of_rows(lag, shape), _of_rows(lag, wide.widened(beside))
+    tile, near, far = of_rows(rows, shape), of_rows(rows, wide), of_rows(rows, wide.widened(beside))
+    kept, kept_far = of_rows(lag, shape), of_rows(lag, wide.widened(beside))
     window, sideways, mirror = map(Static, (reaches, beside, mirrored))
     downwards, waiting, at_scales, at_result, lagging = (
         Static((cut, *unchanged)) for cut in ((before, after), (rows, 0), (before, after), (0, lag), (after, before))
     )
     warm_up, one_element = -(-lag // rows) * rows, Static(SCALAR)
-    looks_ahead, hinted = bool(hint), _of_rows(rows, hint or shape)
+    hint, write = hinter(rows, shape, looks_ahead), writer(shape, in_pairs)
     in_rows = Static((shape.size // shape.shape[-1], shape.shape[-1]))
 
     @inlined
@@ -107,17 +91,18 @@ def walking_backward(
         """Returns whether some x was so large that underflow could matter, or was NaN and could hide one."""
         (alpha, beta, k), (place, first, stop) = p, strip
         row, largest = first - warm_up, filled(one_element, x, 0.0)
-        old_values = load(kept_far, x, _in_row(place, row))
+        old_values = load(kept_far, x, in_row(place, row))
         old_direct = old_pulls = filled(kept, x, 0.0)
+        coming = fetch(far, x, in_row(place, row + lag)), fetch(near, dy, in_row(place, row + before))
         while row < stop:
-            more, gradients = load(far, x, _in_row(place, row + lag)), load(near, dy, _in_row(place, row + before))
-            if looks_ahead:
-                prefetch_on_gpu(hinted, x, _in_row(place, row + _AHEAD + lag))
-                prefetch_on_gpu(hinted, dy, _in_row(place, row + _AHEAD + before))
+            more, gradients, ahead = arrived(far, x, coming[0]), arrived(near, dy, coming[1]), row + rows
+            coming = fetch(far, x, in_row(place, ahead + lag)), fetch(near, dy, in_row(place, ahead + before))
+            hint(x, in_row(place, row + AHEAD + lag))
+            hint(dy, in_row(place, row + AHEAD + before))
             around = stacked(old_values, more)
             values = crop(around, sideways)
             if has_scale:
-                given = like(load(near, scale, _in_row(place, row + before)), more)
+                given = like(load(near, scale, in_row(place, row + before)), more)
                 scales = where(given == 0.0, 1.0, given)  # outside the array
             else:
                 scales = window_sums(around * around, window) * alpha + k
@@ -132,10 +117,10 @@ def walking_backward(
                     largest = maximum(largest, lane_maximum(layer_maximum(reshaped(abs(centre), in_rows))))
                     if lift > 1.0:
                         is_better = (abs(centre) > 1.0) & (abs(sums) < math.inf)
-                        result = where(is_better, result, load(tile, dx, _in_row(place, row)))
-                store(tile, dx, _in_row(place, row), result)
+                        result = where(is_better, result, load(tile, dx, in_row(place, row)))
+                write(dx, in_row(place, row), result)
             old_values, old_direct = crop(around, waiting), crop(direct, waiting)
-            old_pulls, row = crop(pulls, waiting), row + rows
+            old_pulls, row = crop(pulls, waiting), ahead
         return not only(largest) <= _HARMLESS
 
     def body(

@@ -13,8 +13,8 @@ from .lang.groups import group_maximum, group_minimum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.memory import load, present, store
 from .lang.packs import Static, converted, inlined, integers, maximum, minimum, where
-from .lang.reductions import first_layer, into_first_layer, lane_maximum, lane_minimum, layer_maximum, layer_sum
-from .lang.shapes import filled, overlaid, taken, windows
+from .lang.reductions import first_layer, lane_maximum, lane_minimum, layer_maximum, layer_minimum, layer_sum
+from .lang.shapes import filled, taken, windows
 from .lang.tiles import Group, Tile
 from .pooling import (
     Slides,
@@ -35,7 +35,7 @@ _INT32, _INT64, _FLOAT64 = Static("int32"), Static("int64"), Static("float64")
 
 
 @inlined
-def _is_best(values: Pack, best: Pack) -> Pack:
+def is_best(values: Pack, best: Pack) -> Pack:
     return (values == best) | (values != values)
 
 
@@ -55,10 +55,10 @@ def _maxima_with_positions(image: Tile, slides: Slides) -> Any:
         row, column = maximum(integers(rows) + top, 0), maximum(integers(columns) + left, 0)
         layers = windows(values, sideways)
         in_rows = layer_maximum(layers)
-        positions = row * width + first_layer(_is_best(layers, in_rows), windows(column, sideways))
+        positions = row * width + first_layer(is_best(layers, in_rows), windows(column, sideways))
         layers = windows(in_rows, downwards)
         best = layer_maximum(layers)
-        return best, first_layer(_is_best(layers, best), windows(positions, downwards))
+        return best, first_layer(is_best(layers, best), windows(positions, downwards))
 
     return find
 
@@ -99,40 +99,6 @@ def backward(image: Tile, pooled: Tile, slides: Slides) -> Any:
     return body
 
 
-def _gradient_along(axis: int, around: Tile, slides: Slides) -> Any:
-    """A function that gives the gradient of a maximum along one axis alone, for the values of a tile `around`."""
-    # Only what lies before the tile can be padding that comes first. A compiler drops the other comparisons.
-    offsets = along(axis, around, (offset if offset < 0 else _NOWHERE for offset in around.axes[axis].offsets))
-    shifts = sliding(axis, slides)
-
-    @inlined
-    def gradient(gradients: Pack, values: Pack, place: Scalars) -> Pack:
-        layers, is_inside = windows(values, shifts), integers(offsets) >= -place[1][axis][0]
-        may_win = _is_best(layers, layer_maximum(layers)) & windows(is_inside, shifts)
-        return overlaid(into_first_layer(may_win, gradients), shifts)
-
-    return gradient
-
-
-def searching_backward(image: Tile, pooled: Tile, slides: Slides) -> Any:
-    """From x. A window's maximum is that of its rows' maxima, so its gradient goes to a row and then to a column."""
-    held = tuple(slide.elements_of(axis) for slide, axis in zip(slides, pooled.axes, strict=True))
-    around = image._replace(axes=held, fill=-math.inf)
-    written, read, wide, sideways = Static(image), Static(pooled), Static(around), sliding(1, slides)
-    places = tile_places(image.shape[0] // slides[0].step, image.shape[1] // slides[1].step, image, slides)
-    to_rows, to_columns = (_gradient_along(axis, around, slides) for axis in (0, 1))
-    numbers = ({offset: number for number, offset in enumerate(axis.offsets)} for axis in held)
-    own = Static(([list(map(found.get, range(n))) for found, n in zip(numbers, image.shape, strict=True)], 0.0))
-
-    def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
-        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
-        gradients, values = load(read, dy, in_pooled), load(wide, x, in_image)
-        of_rows = to_rows(gradients, layer_maximum(windows(values, sideways)), in_image)
-        store(written, dx, in_image, taken(to_columns(of_rows, values, in_image), own) + 0.0)
-
-    return body
-
-
 @inlined
 def _same(pack: Pack) -> Pack:
     return pack
@@ -146,30 +112,37 @@ def _search(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indic
     read_labels = plane_reader(shape._replace(fill=_NOWHERE), group, is_last, False).read
     own, nowhere = Static(group), Static([_NOWHERE] * shape.shape[1])
     highest, lowest = (_same, _same) if is_last else (lane_maximum, lane_minimum)
+    # Keeping a winner for each lane would cost more than joining the lanes of each tile.
+    joined = highest if has_indices else _same
+
+    @inlined
+    def earliest(values: Pack, best: Pack, positions: Pack) -> Pack:
+        return lowest(layer_minimum(where(is_best(values, best), positions, _NOWHERE)))
 
     @inlined
     def search(item: int, x: Pointer, labels: Pointer, y: Pointer, indices: Pointer, grid: Scalars) -> None:
         part, (member, stop) = part_of(item, grid), members(own, item)
-        best, winners = filled(row, x, -math.inf), integers(nowhere)
+        best, winners = joined(filled(row, x, -math.inf)), lowest(integers(nowhere))
         while member < stop:
             position = first_of(part, member)
             while position < part[1]:
-                values, in_part = read(x, part, position, grid)
-                newest = layer_maximum(values)
+                values, offsets, first = read(x, part, position, grid)
+                newest = joined(layer_maximum(values))
                 better = maximum(best, newest)
                 if has_indices:
                     if is_labelled:
-                        places = converted(read_labels(labels, part, position, grid)[0], _INT32)
-                        found = first_layer(_is_best(values, newest), places)
+                        found = earliest(
+                            values, newest, converted(read_labels(labels, part, position, grid)[0], _INT32)
+                        )
                     else:
-                        found = maximum(first_layer(_is_best(values, newest), in_part), 0) + part[4]
-                    winners = where(_is_best(best, better), winners, _NOWHERE)
-                    winners = minimum(winners, where(_is_best(newest, better), found, _NOWHERE))
+                        found = maximum(earliest(values, newest, offsets) + first, 0)
+                    winners = where(is_best(best, better), winners, _NOWHERE)
+                    winners = minimum(winners, where(is_best(newest, better), found, _NOWHERE))
                 best, position = better, position + period
             member += 1
         overall = group_maximum(own, item, highest(best))
         if has_indices:
-            winner = group_minimum(own, item, lowest(where(_is_best(best, overall), winners, _NOWHERE)))
+            winner = group_minimum(own, item, lowest(where(is_best(best, overall), winners, _NOWHERE)))
             if is_leader(own, item):
                 store(result, indices, part[3], winner)
         if is_leader(own, item):

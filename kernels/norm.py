@@ -69,6 +69,7 @@ def forward(course: Course, has_whole_lines: bool, is_centred: bool, weighs_posi
     lines, apply, statistics = walker(course), formula(name), _statistics(course, has_whole_lines, is_centred)
     locate, turns, hold, reread, write = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
     read, numbers, by_position, weighed = lines.read, lines.numbers, lines.by_position, _weigher(course)
+    row = lines.row
 
     def body(
         item: int, x: Pointer, weight: Pointer, bias: Pointer, residual: Pointer, centres: Pointer, rests: Pointer,
@@ -76,9 +77,10 @@ def forward(course: Course, has_whole_lines: bool, is_centred: bool, weighs_posi
     ) -> None:  # fmt: skip
         part = locate(item, grid)
         held = hold(x, item, part)
+        if not weighs_positions:  # these loads go first, since none can pass a group's waiting
+            weights, biases = _of_channels(weight, bias, numbers(part, lookups[1]), lookups[2], filled(row, x, 0.0))
         centre, gain, offset = statistics(item, part, held, (centres, rests, inverses), lookups, eps)
         if not weighs_positions:
-            weights, biases = _of_channels(weight, bias, numbers(part, lookups[1]), lookups[2], gain)
             gain, offset = gain * weights, offset * weights + biases
         turn, stop, step = turns(item, part)
         while turn < stop:

@@ -12,12 +12,13 @@ from .lang.groups import group_number
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import dot, unravel
 from .lang.memory import load, load_flat, store, store_flat
-from .lang.packs import Static, inlined, integers, where
+from .lang.packs import Static, converted, inlined, integers, where
 from .lang.shapes import crop, filled
 from .lang.tiles import Axis, Group, SlidingWindow, Tile
 
 Slides = tuple[SlidingWindow, ...]
 """One for each axis of a tile."""
+_INT32, _FAR = Static("int32"), 2**31 - 1
 
 
 def sliding(axis: int, windows: Slides) -> Static:
@@ -51,7 +52,8 @@ class PlaneReader(NamedTuple):
     """`(part, member)` gives the position of a member's first tile. The next lies `period` further."""
     period: int
     read: Any
-    """`(x, part, position, grid)` gives a tile's values and their positions. Outside the part it has the fill."""
+    """`(x, part, position, grid)` gives a tile's values, their offsets, and the position in the plane that those count
+    from. Outside the part it has the fill."""
     row: Static
     result: Static
 
@@ -61,12 +63,15 @@ def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> P
 
     If planes do not start at multiples of the lanes, `is_skewed` keeps the loads wide: they start a little early.
     """
+    if is_last and is_skewed:
+        return _folded_reader(shape, group)
     (rows, lanes), own, fill = shape.shape, Static(group), shape.fill
     unit = 1 if is_last else lanes
     between_rows = unit * group.size
     row = shape._replace(axes=(Axis(lanes, may_start_outside=True),))
     tile = Static(shape._replace(axes=(Axis(rows, gap=group.size), row.axes[0])) if is_last else shape)
     offsets = Static([[n * between_rows + lane for lane in range(unit)] for n in range(rows)])
+    early_offsets = Static([offsets.value[0], *[[_FAR] * unit] * (rows - 1)])  # only the first row can start early
 
     @inlined
     def part(item: int, grid: Scalars) -> Scalars:
@@ -81,18 +86,59 @@ def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> P
         return member * unit - (part[0] & (lanes - 1) if is_skewed else 0)
 
     @inlined
-    def read(x: Pointer, part: Scalars, position: int, grid: Scalars) -> tuple[Pack, Pack]:
-        (start, length, channel, _, _), channels, size = part, grid[3], grid[4]
-        positions = integers(offsets) + position
+    def read(x: Pointer, part: Scalars, position: int, grid: Scalars) -> tuple[Pack, Pack, int]:
+        (start, length, channel, _, origin), channels, size = part, grid[3], grid[4]
         if is_last:
-            return load(tile, x, (start, ((position, length, channels), (channel, channels)))), positions
-        if is_skewed:
+            values = load(tile, x, (start, ((position, length, channels), (channel, channels))))
+        elif is_skewed:
             end = min((start + length + lanes - 1) & -lanes, size)
             values = load_flat(tile, x, (start + position, between_rows, end))
-            return where((positions >= 0) & (positions < length), values, fill), positions
-        return load_flat(tile, x, (start + position, between_rows, start + length)), positions
+            is_inside = (integers(early_offsets) >= -position) & (integers(offsets) < length - position)
+            values = where(is_inside, values, fill)
+        else:
+            values = load_flat(tile, x, (start + position, between_rows, start + length))
+        return values, integers(offsets), origin + position
 
     return PlaneReader(part, first, rows * between_rows, read, Static(row), Static(row if is_last else Tile((Axis(),))))
+
+
+def _folded_reader(shape: Tile, group: Group) -> PlaneReader:
+    """For channels that do not fill the lanes. A row is as many pixels as there are lanes, and so always does.
+
+    Each of those pixels gets a result of its own. Parts have whole rows, and `first` and `period` count rows.
+    """
+    (rows, lanes), own, fill = shape.shape, Static(group), shape.fill
+    row = shape._replace(axes=(Axis(lanes, may_start_outside=True),), ragged=False)
+    tile, lane_bits, span = Static(shape), lanes.bit_length() - 1, ((rows - 1) * group.size + 1) * lanes
+    pixels, numbers = Static([[n * group.size * lanes] for n in range(rows)]), Static(list(range(lanes)))
+
+    @inlined
+    def part(item: int, grid: Scalars) -> Scalars:
+        counts, plane, length, channels, _ = grid
+        outer, number, column = unravel(group_number(own, item), counts)
+        width, skew = lanes * channels, outer * plane & (lanes - 1)
+        result = ((outer * counts[0][0] + number) * width, ((column * lanes, width),))
+        position, pixel_count = number * length, min(length, plane - number * length)
+        row_count = (skew + pixel_count + lanes - 1) >> lane_bits if column < channels else 0
+        start = (outer * plane + position - skew) * channels
+        return start, row_count, column * lanes, result, position, skew, pixel_count
+
+    @inlined
+    def first(part: Scalars, member: int) -> Any:
+        return member
+
+    @inlined
+    def read(x: Pointer, part: Scalars, position: int, grid: Scalars) -> tuple[Pack, Pack, int]:
+        (start, row_count, element, _, origin, skew, pixel_count), channels, size = part, grid[3], grid[4]
+        width, pixel = lanes * channels, position * lanes - skew
+        end = min(start + row_count * width, size)
+        values = load_flat(tile, x, (start + position * width + element, group.size * width, end))
+        offsets = integers(pixels) + converted((integers(numbers) + element + 0.5) / channels, _INT32)
+        if pixel < 0 or pixel + span > pixel_count:
+            values = where((offsets >= -pixel) & (offsets < pixel_count - pixel), values, fill)
+        return values, offsets, origin + pixel
+
+    return PlaneReader(part, first, rows * group.size, read, Static(row), Static(row))
 
 
 class PlaneWriter(NamedTuple):

@@ -85,6 +85,8 @@ class Access:
         is_spread = self.axis.gap > 1 or lane_stride is not None
         self.is_masked = tile.ragged and hardware().has_masked_accesses and not is_spread
         self.chunk = 1 if is_spread or self.is_masked else min(tile.chunk, WIDEST_BYTES // kind.itemsize)
+        self.loads_words = kind.itemsize == 2 and not self.is_masked and (self.chunk == 1 or not self.ragged)
+        """Whether a lone 16-bit element is kept in a word of its own, as a load leaves it in a register."""
         self.pieces = self._cut()
         """(first lane, lanes) pairs; they may cover a few lanes more than the row has."""
 
@@ -118,11 +120,17 @@ class Access:
             return splat(stored.element, lanes, self.fill if "float" in self.kind.storage else int(self.fill))
         is_float16 = self.kind.storage == "float16"
         half = int(np.float16(self.fill).view("u2") if is_float16 else np.float32(self.fill).view("u4") >> 16)
+        if self.loads_words and lanes == 1:
+            return splat(I32, 1, half)
         return splat(stored.element, stored.count, half | half << 16 if stored.element == I32 else half)
 
     def origin(self, offset: Value) -> Value:
         """The address of the element at `offset`."""
         return self._moved(self.address, offset)
+
+    def settled(self, line: Line) -> Line:
+        """With its shift added to its origin, so that further addresses take one step from there."""
+        return line._replace(origin=self._moved(line.origin, line.shift), shift=I64(0))
 
     def _moved(self, address: Value, offset: Value) -> Value:
         unit = I64(self.kind.itemsize if self.kind.whole else 1)
@@ -143,7 +151,8 @@ class Access:
         pointer = self._pointer(line, first, self._stored_type(lanes))
         alignment = self.kind.itemsize * min(lanes, self.chunk) if self.kind.whole else 1
         if value is None:
-            return [self.builder.load(pointer, align=alignment)]
+            loaded = self.builder.load(pointer, align=alignment)
+            return [self.builder.zext(loaded, ir.VectorType(I32, 1)) if self.loads_words and lanes == 1 else loaded]
         self.builder.store(value, pointer, align=alignment)
         return []
 
@@ -189,7 +198,7 @@ class Access:
 
     def _transfer_all(self, lines: Sequence[Line], values: Sequence[Value]) -> list[Value]:
         if len(self.pieces) > 1:  # a row's pieces then lie at constant distances from one address
-            lines = [line._replace(origin=self._moved(line.origin, line.shift), shift=I64(0)) for line in lines]
+            lines = list(map(self.settled, lines))
         work = [
             (line, *piece, v) for (line, piece), v in zip(itertools.product(lines, self.pieces), values, strict=True)
         ]
@@ -206,13 +215,18 @@ class Access:
 
     def load(self, lines: Sequence[Line]) -> list[Vector]:
         # Converting only after the last load keeps all of them in flight together.
+        return list(map(self.joined, self.fetch(lines)))
+
+    def fetch(self, lines: Sequence[Line]) -> list[list[Value]]:
+        """Each line's pieces as they are stored."""
         loaded = iter(self._transfer_all(lines, [None] * (len(lines) * len(self.pieces))))
+        return [[next(loaded) for _ in self.pieces] for _ in lines]
+
+    def joined(self, pieces: Sequence[Value]) -> Vector:
+        """One line's row."""
+        parts = [self.widen(piece, lanes) for piece, (_, lanes) in zip(pieces, self.pieces, strict=True)]
         extra = (-self.axis.before * self.axis.gap) - self.pieces[0][0]
-        rows = []
-        for _ in lines:
-            parts = [self.widen(next(loaded), lanes) for _, lanes in self.pieces]
-            rows.append(functools.reduce(Vector.followed_by, parts).pick(range(extra, extra + self.axis.length)))
-        return rows
+        return functools.reduce(Vector.followed_by, parts).pick(range(extra, extra + self.axis.length))
 
     def load_unchecked(self, offset: Value) -> list[Value]:
         """One row's pieces as they are stored, for `widen`."""
@@ -221,6 +235,8 @@ class Access:
 
     def widen(self, stored: Value, lanes: int) -> Vector:
         if self.kind.itemsize == 2:
+            if lanes == 1 and stored.type.element == I16:
+                stored = self.builder.zext(stored, ir.VectorType(I32, 1))
             stored = hardware().widen(self.builder, self.kind.storage, stored, lanes)
         row = Vector(self.builder, stored)
         if self.kind.storage == "bool":

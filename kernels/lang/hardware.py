@@ -91,8 +91,9 @@ class Hardware:
         return builder.trunc(builder.lshr(builder.mul(builder.zext(a, wide), builder.zext(b, wide)), wide(64)), I64)
 
     def widen(self, builder: Any, dtype: str, stored: Value, lanes: int) -> Value:
-        """float32 lanes from 16-bit ones, which come as a vector of 16-bit or 32-bit words."""
+        """float32 lanes from 16-bit ones, which come as a vector of 16-bit or 32-bit words. One alone has a word."""
         floats = ir.VectorType(F32, lanes)
+        stored = builder.trunc(stored, ir.VectorType(I16, 1)) if lanes == 1 else stored
         if dtype == "float16":
             return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), lanes)), floats)
         words = builder.zext(builder.bitcast(stored, ir.VectorType(I16, lanes)), ir.VectorType(I32, lanes))

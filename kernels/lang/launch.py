@@ -1,8 +1,9 @@
 """Which kernel runs, over how many work-items, with which scalars."""
 
+import functools
+import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ WIDEST_BYTES = 16
 """In one access of a GPU."""
 SHORT_INDEX_LIMIT = 2**30
 """If every integer of a launch is below this, all travel as int32, which cuts a GPU's index arithmetic to a third."""
-_FLOAT_NAMES = {np.float32: "float32", np.float64: "float64"}
 
 
 def wave_width(arch: str) -> int:
@@ -22,17 +22,22 @@ def wave_width(arch: str) -> int:
     return 64 if re.fullmatch("gfx[6-9]..", arch) else 32
 
 
-@dataclass(slots=True)
-class Divisor:
+class Divisor(int):
     """A kernel receives the value with a multiplier and a shift that divide by it (Granlund and Montgomery)."""
 
-    value: int
+    __slots__ = ()
 
-    def constants(self, bits: int) -> tuple[int, int, int]:
-        value = max(self.value, 1)
-        shift = (value - 1).bit_length()
-        multiplier = (((1 << shift) - value) << bits) // value + 1
-        return value, multiplier - (multiplier >> (bits - 1) << bits), shift
+
+_FLOATS = {np.float32: "float32", np.float64: "float64"}
+_SCALARS = frozenset((int, bool, Divisor, *_FLOATS))
+
+
+@functools.lru_cache(1024)
+def _division_constants(value: int, bits: int) -> tuple[int, int, int]:
+    value = max(value, 1)
+    shift = (value - 1).bit_length()
+    multiplier = (((1 << shift) - value) << bits) // value + 1
+    return value, multiplier - (multiplier >> (bits - 1) << bits), shift
 
 
 class Memory(NamedTuple):
@@ -89,6 +94,39 @@ class CodeObject(NamedTuple):
     compiler: str
 
 
+class _ScalarTypes(NamedTuple):
+    """What follows from the types of a launch's scalars, and so is worked out once for all shapes."""
+
+    names: tuple[Any, ...]
+    codes: str
+    """Of Python's `struct`."""
+    index_bits: int
+    are_integers: tuple[bool, ...]
+    divisors: tuple[int, ...]
+    """Their places among the flattened scalars, the last first."""
+
+
+@functools.lru_cache(1024)
+def _scalar_types(outline: tuple[Any, ...], bits: int) -> _ScalarTypes:
+    def named(kind: Any) -> Any:
+        if isinstance(kind, tuple):
+            return tuple(map(named, kind))
+        return named((int,) * 3) if kind is Divisor else _FLOATS.get(kind, f"int{bits}")
+
+    kinds, names = list(_flatten(outline)), named(outline)
+    codes = "".join({"int32": "i", "int64": "q", "float32": "f", "float64": "d"}[name] for name in _flatten(names))
+    divisors = tuple(place for place, kind in enumerate(kinds) if kind is Divisor)
+    return _ScalarTypes(names, codes, bits, tuple(kind not in _FLOATS for kind in kinds), divisors[::-1])
+
+
+def _outline(scalars: tuple[Any, ...], flat: list[Any]) -> tuple[Any, ...]:
+    """Their types, nested as they are. It appends the scalars to `flat`."""
+    if _SCALARS.issuperset(kinds := tuple(map(type, scalars))):
+        flat += scalars
+        return kinds
+    return tuple([_outline(each, flat) if isinstance(each, tuple) else _outline((each,), flat)[0] for each in scalars])
+
+
 class Launch:
     """A kernel with its scalars. Most launches are only compared by their estimates, so making one costs little."""
 
@@ -101,6 +139,7 @@ class Launch:
         items: int,
         block: int = USUAL_BLOCK,
         largest_index: int = 0,
+        buffering: Buffering | None = None,
     ) -> None:
         """`scalars` are Python ints, Divisors and NumPy floats, in nested tuples.
 
@@ -109,52 +148,31 @@ class Launch:
         self.factory, self.options, self.pointers, self.items, self.block = factory, options, pointers, items, block
         self.seconds = 0.0
         """The estimated time, by which the CPU decides how many threads are worth waking."""
-        self._scalars, self._largest_index = scalars, largest_index
-        self._flat: list[Any] = []
-        integers = [items, largest_index]
-        names = _dtype_names(scalars, "int32", self._flat, integers)
-        self._bits = 32 if max(integers) < SHORT_INDEX_LIMIT > -min(integers) else 64
-        if self._bits == 64:
-            names = _dtype_names(scalars, "int64", [], [])
-        self.kernel = Kernel(factory, options, pointers, names)
+        self._scalars, self._largest_index, self._buffering = scalars, largest_index, buffering
+
+    @functools.cached_property
+    def _flattened(self) -> tuple[_ScalarTypes, list[Any]]:
+        """This is most of what a launch costs, so it waits until someone asks."""
+        flat: list[Any] = []
+        types = _scalar_types(outline := _outline(self._scalars, flat), 32)
+        integers = (self.items, self._largest_index, *itertools.compress(flat, types.are_integers))
+        is_short = max(integers) < SHORT_INDEX_LIMIT > -min(integers)
+        return types if is_short else _scalar_types(outline, 64), flat
+
+    @property
+    def kernel(self) -> Kernel:
+        return Kernel(self.factory, self.options, self.pointers, self._flattened[0].names, self._buffering)
 
     def with_buffering(self, buffering: Buffering, layout: tuple[Any, ...], items: int) -> "Launch":
         scalars, largest = (*self._scalars, layout), max(self._largest_index, self.items)
-        launch = Launch(self.factory, self.options, self.pointers, scalars, items, buffering.block, largest)
-        launch.kernel = launch.kernel._replace(buffering=buffering)
-        return launch
+        return Launch(self.factory, self.options, self.pointers, scalars, items, buffering.block, largest, buffering)
 
     def flat_scalars(self) -> tuple[str, list[Any]]:
         """A code of Python's `struct` for each, and their values."""
-        integer, codes = "i" if self._bits == 32 else "q", ""
-        values: list[Any] = []
-        for scalar in self._flat:
-            if type(scalar) is Divisor:
-                codes += integer * 3
-                values += scalar.constants(self._bits)
-            else:
-                codes += integer if isinstance(scalar, int) else scalar.dtype.char
-                values.append(scalar)
-        return codes, values
-
-
-def _dtype_names(scalars: tuple[Any, ...], index: str, flat: list[Any], integers: list[int]) -> tuple[Any, ...]:
-    """Nested as `scalars` are. It appends each scalar to `flat`, and each whole number to `integers`."""
-    names: list[Any] = []
-    for scalar in scalars:
-        if isinstance(scalar, int):
-            integers.append(scalar)
-            names.append(index)
-        elif isinstance(scalar, tuple):
-            names.append(_dtype_names(scalar, index, flat, integers))
-            continue
-        elif type(scalar) is Divisor:
-            integers.append(scalar.value)
-            names.append((index, index, index))
-        else:
-            names.append(_FLOAT_NAMES[type(scalar)])
-        flat.append(scalar)
-    return tuple(names)
+        types, values = self._flattened[0], list(self._flattened[1])
+        for place in types.divisors:
+            values[place : place + 1] = _division_constants(values[place], types.index_bits)
+        return types.codes, values
 
 
 def _flatten(value: Any) -> Iterator[Any]:

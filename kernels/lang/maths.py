@@ -3,12 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.extending import intrinsic
 
 from .hardware import Value, hardware, splat
-from .packs import elementwise
+from .packs import Pack, Typed, elementwise
 from .vectors import Vector
 
 _LN2, _LOG2E = math.log(2), 1 / math.log(2)
@@ -39,6 +41,25 @@ class _Bits:
     def power_of_two(self, exponent: Value) -> Vector:
         biased = self.builder.add(exponent, self.constant(self.bias))
         return self.as_floats(self.builder.shl(biased, self.constant(self.mantissa)))
+
+
+def _rank(x: Vector, counts: Vector) -> Vector:
+    bits = _Bits(x)
+    size, of_nan = x.like(bits.of(abs(x))), ((2 * bits.bias + 1) << bits.mantissa) + 1
+    return size.unless(x < 0.0, -size).minimum(size.like(-of_nan).unless(counts, of_nan))
+
+
+@intrinsic
+def ranks(typing_context: Any, pack: Any, mask: Any) -> Typed:
+    """Integers in the order of the floats. Both zeros are equal, NaN is highest, and what `mask` leaves out lowest."""
+    result = Pack(pack.precision.replace("float", "int"), pack.shape)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        rows, lanes = pack.unpack(builder, arguments[0]), [lane % mask.shape[-1] for lane in range(pack.shape[-1])]
+        pairs = np.broadcast(rows, mask.unpack(builder, arguments[1]))
+        return result.assemble(builder, [_rank(row, counts.pick(lanes)) for row, counts in pairs])
+
+    return result(pack, mask), codegen
 
 
 def _terms(x: Vector, low_precision: int, single: int, double: int) -> int:
@@ -113,6 +134,12 @@ def _reciprocal(x: Vector) -> Vector:
 reciprocal = elementwise(_reciprocal)
 exp = elementwise(_exp)
 clip = elementwise(_clip)
+
+
+@elementwise
+def half_decay(x: Vector) -> Vector:
+    """exp(-abs(x) / 2). It stays a normal number twice as far out as its square does."""
+    return _exp2(abs(x) * (-0.5 * _LOG2E)) if x.low_precision else _exp(abs(x) * -0.5)
 
 
 @elementwise

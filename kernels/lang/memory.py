@@ -26,7 +26,7 @@ def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
     tile, (start, described) = static(signature.args[0]), indices(builder, arguments[2])
     if tile.contiguous:
         position, extent, width = entries(builder, entries(builder, described)[0])
-        position, extent = builder.mul(position, width), builder.mul(extent, width)
+        position, extent = builder.mul(builder.trunc(position, width.type), width), builder.mul(extent, width)
         run = Tile((Axis(tile.size),), tile.chunk, ragged=True, fill=tile.fill)
         access = Access(builder, run, signature.args[1], arguments[1])
         origin = access.origin(builder.add(start, widened(builder, position)))
@@ -43,15 +43,13 @@ def _placed(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
     ]
     access = Access(builder, tile, signature.args[1], arguments[1], strides[-1] and widened(builder, strides[-1]))
     origin = access.origin(start)
-    lines = [
-        Line(
-            origin,
-            functools.reduce(builder.add, (widened(builder, shift) for shift, _ in choice), I64(0)),
-            functools.reduce(builder.and_, (exists for _, exists in choice), TRUE),
-            bounds[-1],
-        )
-        for choice in itertools.product(*choices)
-    ]
+    lines = [Line(origin, I64(0), TRUE, bounds[-1])]
+    for number, along in enumerate(choices):
+        lines = [
+            Line(line.origin, widened(builder, shift), builder.and_(line.exists, exists), line.bounds)
+            for line in (map(access.settled, lines) if number else lines)
+            for shift, exists in along
+        ]
     return access, lines
 
 
@@ -101,6 +99,43 @@ load_flat, store_flat = _accesses(_flat)
 
 A fourth entry is an offset from which the start and the end count. The first three must then be `short`.
 """
+
+
+def _words(tile: Any, pointer: Any) -> list[int]:
+    """How many each piece of a row has."""
+    assert not static(tile).ragged
+    return [-(-lanes // 2) for _, lanes in Access(None, static(tile), pointer, None).pieces]
+
+
+@intrinsic
+def fetch(typing_context: Any, tile: Any, pointer: Any, place: Any) -> Typed:
+    """The first half of `load`. Nothing waits for the memory until `arrived` takes what this gives."""
+    shape, is_packed = static(tile).shape, pointer.itemsize == 2
+    result = Pack("int32", (*shape[:-1], sum(_words(tile, pointer)))) if is_packed else pointer.pack(shape)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        access, lines = _placed(context, builder, signature, arguments)
+        if not is_packed:
+            return result.assemble(builder, access.load(lines))
+        rows = [[Vector(builder, piece) for piece in pieces] for pieces in access.fetch(lines)]
+        return result.assemble(builder, [functools.reduce(Vector.followed_by, row) for row in rows])
+
+    return result(tile, pointer, place), codegen
+
+
+@intrinsic
+def arrived(typing_context: Any, tile: Any, pointer: Any, fetched: Any) -> Typed:
+    result = pointer.pack(static(tile).shape)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        if pointer.itemsize != 2:
+            return arguments[2]
+        access = Access(builder, static(tile), pointer, arguments[1])
+        spans = list(itertools.pairwise(itertools.accumulate(_words(tile, pointer), initial=0)))
+        rows = fetched.unpack(builder, arguments[2]).flat
+        return result.assemble(builder, [access.joined([row.pick(range(*at)).value for at in spans]) for row in rows])
+
+    return result(tile, pointer, fetched), codegen
 
 
 def _hint(*, is_for_gpu: bool) -> Any:

@@ -79,22 +79,6 @@ def first_layer(typing_context: Any, masks: Any, layers: Any) -> Typed:
 
 
 @intrinsic
-def into_first_layer(typing_context: Any, masks: Any, pack: Any) -> Typed:
-    """The adjoint of `first_layer`: each element of `pack` goes to that layer, and the others have -0."""
-    result = pack.reshaped(masks.shape)
-
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
-        rest, layers = list(np.ravel(pack.unpack(builder, arguments[1]))), []
-        for tests in masks.unpack(builder, arguments[0])[:-1]:
-            pairs = list(zip(np.ravel(tests), rest, strict=True))
-            layers += [row.like(-0.0).unless(mask, row) for mask, row in pairs]
-            rest = [row.unless(mask, -0.0) for mask, row in pairs]
-        return result.assemble(builder, layers + rest)
-
-    return result(masks, pack), codegen
-
-
-@intrinsic
 def add_layers(typing_context: Any, start: Any, layers: Any) -> Typed:
     """`start` plus the sum of `layers` over their first axis, in one chain so that products fuse."""
     assert start.shape == layers.shape[1:], (start, layers)

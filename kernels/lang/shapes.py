@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from .hardware import I32, I64, Value, lanes_of, vector_of
+from .hardware import I32, I64, GPUHardware, Value, hardware, lanes_of, vector_of
 from .packs import Pack, Typed, Vectors, static
 from .vectors import Vector
 
@@ -115,20 +115,54 @@ def windows(typing_context: Any, pack: Any, sliding: Any) -> Typed:
 
 
 @intrinsic
-def overlaid(typing_context: Any, layers: Any, sliding: Any) -> Typed:
-    """The adjoint of `windows`: each element sums what the layers have for it."""
+def sent_to_first(typing_context: Any, masks: Any, pack: Any, sliding: Any) -> Typed:
+    """The adjoint of taking from `windows` the first layer whose mask holds, or else the last.
+
+    Each element sums the values in `pack` of those windows that took it.
+    """
     sizes, steps = zip(*static(sliding), strict=True)
-    shape = [(n - 1) * step + size for n, size, step in zip(layers.shape[1:], sizes, steps, strict=True)]
+    result = pack.reshaped([(n - 1) * step + size for n, size, step in zip(pack.shape, sizes, steps, strict=True)])
 
     def spread(rows: Vectors, shifts: tuple[int, ...]) -> Vectors:
-        places = zip(shifts, steps, layers.shape[1:], shape, strict=True)
+        places = zip(shifts, steps, pack.shape, result.shape, strict=True)
         numbers = [({shift + n * step: n for n in range(count)}, length) for shift, step, count, length in places]
-        return _taken(rows, [[found.get(at) for at in range(length)] for found, length in numbers], -0.0)
+        return np.ravel(_taken(rows, [[found.get(at) for at in range(length)] for found, length in numbers], 0))
 
-    def arrange(rows: Vectors) -> Vectors:
-        return functools.reduce(operator.add, map(spread, rows, itertools.product(*map(range, sizes))))
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
+        tests, rows = masks.unpack(builder, arguments[0]), pack.unpack(builder, arguments[1])
+        sums = [row.like(-0.0) for row in spread(rows, (0,) * len(sizes))]
+        are_open = _each(lambda mask: mask.like(1), tests[0])
+        for layer, shifts in enumerate(itertools.product(*map(range, sizes))):
+            takes = are_open & tests[layer] if layer < len(tests) - 1 else are_open
+            are_open = are_open & _each(lambda mask: mask.compare("==", 0), tests[layer])
+            parts = zip(sums, spread(takes, shifts), spread(rows, shifts), strict=True)
+            sums = [total.unless(mask, total + row) for total, mask, row in parts]
+        return result.assemble(builder, sums)
 
-    return _rearrangement(layers, sliding, shape, arrange)
+    return result(masks, pack, sliding), codegen
+
+
+def _sums_of_runs(terms: Vectors, size: int) -> Vectors:
+    """Two neighbouring runs of odd size share all but their ends, and that middle is a shorter run of pairs."""
+    count = len(terms) - size + 1
+    if size == 1:
+        return list(terms)
+    if size % 2 == 0:
+        return [shorter + terms[n + size - 1] for n, shorter in enumerate(_sums_of_runs(terms[:-1], size - 1))]
+    middles = _sums_of_runs(list(map(operator.add, terms[1::2], terms[2::2])), size // 2)
+    return [middles[n // 2] + terms[n + (size - 1) * (n % 2)] for n in range(count)]
+
+
+def _sums_along_lanes(row: Vector, size: int) -> Vector:
+    if size == 1:
+        return row
+    if isinstance(hardware(), GPUHardware):  # a lane is a register of its own there
+        sums = _sums_of_runs([row.pick([lane]) for lane in range(row.lanes)], size)
+        return row.like(vector_of(row.builder, [lanes_of(row.builder, total.value)[0] for total in sums]))
+    half, count = size // 2, row.lanes - size + 1
+    halves = _sums_along_lanes(row, half)
+    total = halves.pick(range(count)) + halves.pick(range(half, half + count))
+    return total + row.pick(range(size - 1, row.lanes)) if size % 2 else total
 
 
 @intrinsic
@@ -136,18 +170,10 @@ def window_sums(typing_context: Any, pack: Any, reaches: Any) -> Typed:
     """The sum of each window. Neighbours share partial sums, but nothing is subtracted, so nothing cancels."""
     sizes = [before + 1 + after for before, after in static(reaches)]
 
-    def along(rows: Vectors, axis: int, size: int) -> Vectors:
-        length = pack.shape[axis]
-        if size == 1:
-            return rows
-        half, count = size // 2, length - size + 1
-        halves = along(rows, axis, half)
-        sums = _take(halves, axis, range(count)) + _take(halves, axis, range(half, half + count))
-        sums = sums + _take(rows, axis, range(size - 1, length)) if size % 2 else sums
-        return np.asarray(sums, object)
-
     def arrange(rows: Vectors) -> Vectors:
-        return functools.reduce(lambda rows, axis: along(rows, axis, sizes[axis]), range(len(sizes)), rows)
+        for axis, size in enumerate(sizes[:-1]):
+            rows = np.apply_along_axis(_sums_of_runs, axis, rows, size)
+        return _each(lambda row: _sums_along_lanes(row, sizes[-1]), rows)
 
     return _rearrangement(pack, reaches, [n - size + 1 for n, size in zip(pack.shape, sizes, strict=True)], arrange)
 

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from .launch import USUAL_BLOCK, Divisor
 
+Reaches = tuple[tuple[int, int], ...]
+"""For each axis, the elements before and after."""
+
 
 class Axis(NamedTuple):
     elements: int = 1
@@ -56,15 +59,14 @@ class Tile(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod(_shape(self.axes))
 
     def widened(self, reaches: Sequence[tuple[int, int]]) -> "Tile":
         return _widened(self, tuple(reaches))
 
-    def halo_and_padding(self, reaches: Sequence[tuple[int, int]]) -> tuple[tuple[tuple[int, int], ...], ...]:
+    def halo_and_padding(self, reaches: Sequence[tuple[int, int]]) -> tuple[Reaches, ...]:
         """Divides reaches into those to load, and those beyond a whole axis, where there are only zeros."""
-        pairs = [((0, 0), r) if axis.is_whole else (r, (0, 0)) for axis, r in zip(self.axes, reaches, strict=True)]
-        return tuple(zip(*pairs, strict=True))
+        return _halo_and_padding(self.axes, tuple(reaches))
 
     def grid(self, shape: Sequence[int]) -> tuple[int, tuple[Any, ...]]:
         """The work-items that cover a C-ordered array of shape (outer, *axes), and the scalars for `locate`."""
@@ -82,9 +84,15 @@ def _shape(axes: tuple[Axis, ...]) -> tuple[int, ...]:
 
 
 @functools.lru_cache(1024)
-def _widened(tile: Tile, reaches: tuple[tuple[int, int], ...]) -> Tile:
+def _widened(tile: Tile, reaches: Reaches) -> Tile:
     pairs = zip(tile.axes, reaches, strict=True)
     return tile._replace(axes=tuple(a._replace(before=a.before + r[0], after=a.after + r[1]) for a, r in pairs))
+
+
+@functools.lru_cache(1024)
+def _halo_and_padding(axes: tuple[Axis, ...], reaches: Reaches) -> tuple[Reaches, ...]:
+    pairs = [((0, 0), r) if axis.is_whole else (r, (0, 0)) for axis, r in zip(axes, reaches, strict=True)]
+    return tuple(zip(*pairs, strict=True))
 
 
 class SlidingWindow(NamedTuple):

@@ -1,5 +1,6 @@
 """NVIDIA's instructions, for both compilers that emit them."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,16 +68,13 @@ class NVIDIAHardware(GPUHardware):
 
     def widen(self, builder: Any, dtype: str, stored: Value, lanes: int) -> Value:
         """In assembly even for bfloat16: LLVM would move a shift up beside each guarded load, and so wait for it."""
-        words = lanes_of(builder, stored)
-        if lanes == 1:
-            text = "cvt.f32.f16 $0, $1;" if dtype == "float16" else "{.reg .b16 z; mov.b16 z, 0; mov.b32 $0, {z, $1};}"
-            return vector_of(builder, [_ptx(builder, text, "=f,h", F32, words[0])])
         if dtype == "float16":
             texts = [f"{{.reg .b16 l, h; mov.b32 {{l, h}}, $1; cvt.f32.f16 $0, {half};}}" for half in "lh"]
         else:
             texts = ["shl.b32 $0, $1, 16;", "and.b32 $0, $1, 0xffff0000;"]
         # A conversion that could not sink would make the next operand's load wait for this one.
-        return vector_of(builder, [_ptx(builder, text, "=f,r", F32, w, movable=True) for w in words for text in texts])
+        halves = itertools.product(lanes_of(builder, stored), texts[:lanes])
+        return vector_of(builder, [_ptx(builder, text, "=f,r", F32, word, movable=lanes > 1) for word, text in halves])
 
     def narrow(self, builder: Any, dtype: str, floats: Value) -> Value:
         kind, lanes = "f16" if dtype == "float16" else "bf16", lanes_of(builder, floats)

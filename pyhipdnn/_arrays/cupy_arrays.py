@@ -1,5 +1,7 @@
 """CuPy's arrays, on ROCm or CUDA."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

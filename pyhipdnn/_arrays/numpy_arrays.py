@@ -1,5 +1,7 @@
 """NumPy's arrays, on the CPU."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

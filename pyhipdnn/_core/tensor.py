@@ -70,6 +70,8 @@ class Tensor:
     """The axes from slowest to fastest: C order, or else channels-last, wherever the strides allow it."""
     is_whole: bool = field(init=False, compare=False, repr=False)
     """Whether every element lies at a multiple of its own size."""
+    steps: tuple[int, ...] = field(init=False, compare=False, repr=False)
+    """Strides in elements, for a tensor that `is_whole`."""
     _has_no_gaps: bool = field(init=False, compare=False, repr=False)
 
     def __init__(
@@ -111,6 +113,7 @@ class Tensor:
             span=(low, high) if size else (0, 0),
             order=order,
             is_whole=math.gcd(alignment, *strides) % itemsize == 0,
+            steps=tuple([stride // itemsize for stride in strides]),
             _has_no_gaps=has_no_gaps or not size,
         )
 
@@ -141,12 +144,6 @@ class Tensor:
             return None
         shape = (math.prod(self.shape[:count]), *self.shape[count:])
         return Tensor(self.dtype, shape, (moving[-1][1] if moving else 0, *self.strides[count:]), self.alignment)
-
-    @property
-    def steps(self) -> tuple[int, ...]:
-        """Strides in elements, for a tensor that `is_whole`."""
-        itemsize = self.itemsize
-        return tuple([stride // itemsize for stride in self.strides])
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         """Whether the elements are whole and lie without gaps in `order`, or by default in any order."""

@@ -1,5 +1,7 @@
 """A GPU of either vendor, reached through CuPy."""
 
+from __future__ import annotations
+
 import contextlib
 import struct
 import threading
@@ -48,7 +50,7 @@ def _read_traits(runtime: Any, index: int) -> Traits:
 class _Arguments(threading.local):
     """One launch's arguments as the driver takes them. Each thread has a copy, since launching releases the GIL."""
 
-    def __init__(self, device: "GPU", packed: bytes) -> None:
+    def __init__(self, device: GPU, packed: bytes) -> None:
         device.bind_thread()
         slots = typed_array("B", packed)
         first = slots.buffer_info()[0]

@@ -1,5 +1,7 @@
 """The CPU: NumPy's memory, and kernels loaded as object code that runs without the GIL."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os

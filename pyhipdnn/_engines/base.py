@@ -1,7 +1,7 @@
 """An engine answers a problem with its candidates, or with a reason."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pyhipdnn._core.problem import Problem
@@ -21,7 +21,7 @@ class Candidate:
     prepare: Callable[[], Run]
     """Compiles or builds what the work needs. It may raise Declined."""
     workspace_size: int = 0
-    kernels: tuple[Kernel, ...] = ()
+    kernels: Sequence[Kernel] = ()
     """The handwritten kernels that `prepare` may load."""
     deterministic: bool = True
     departures: tuple[str, ...] = ()

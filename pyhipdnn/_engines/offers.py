@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from pyhipdnn._devices import Device, Traits
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn.kernels.lang.launch import Launch
+from pyhipdnn.kernels.lang.launch import Kernel, Launch
 from pyhipdnn.kernels.lang.tiles import Tile
 
 ENGINE = "numba"
@@ -49,11 +50,24 @@ def estimate(work: Work, items: int, traits: Traits) -> float:
     return traits.launch_seconds + float((memory**4 + arithmetic**4 + waiting**4) ** 0.25)
 
 
+class _KernelOf(Sequence[Kernel]):
+    """Nobody asks for the kernel of a candidate that loses, which spares a new shape the work of naming it."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self._launch.kernel,)[index]
+
+
 def offer(name: str, launch: Launch, work: Work, device: Device) -> Candidate:
     traits = device.traits
     launch.seconds = seconds = estimate(work, launch.items, traits)
     return Candidate(
-        engine=ENGINE, name=name, estimate=seconds, prepare=lambda: device.load(launch), kernels=(launch.kernel,)
+        engine=ENGINE, name=name, estimate=seconds, prepare=lambda: device.load(launch), kernels=_KernelOf(launch)
     )
 
 

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._engines.arguments import share_dense_order
 
+MANY_CHANNELS = 32
+"""With fewer, most waves hold a tile at an edge. They would then take both ways of a tile's `shortcut`."""
+
 
 class Planes(NamedTuple):
     """C-ordered arrays of shape (outer, *the spatial axes, inner)."""

@@ -125,7 +125,7 @@ class Sweeper(NamedTuple):
             min(power_of_two(lines.width // lanes), 4 if self.keeps_sums and lanes > 1 else 8) if lines.goes_down else 1
         )
         most = 32 if self.is_heavy else 64
-        is_long = lines.goes_down or (self._x.itemsize == 2 and lines.extent > 4096)
+        is_long = lines.goes_down or (self._x.itemsize <= 4 and lines.extent > 4096)
         usual = 16 if lanes == 1 else most if is_long else 32
         rows = self._sweep(1, lanes, 1).parts
         size = min(power_of_two(-(-rows * lanes // usual)), MAX_BLOCK // gap)

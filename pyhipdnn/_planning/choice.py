@@ -1,5 +1,7 @@
 """Asks the engines about a problem and picks one candidate."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 from collections.abc import Callable, Iterable

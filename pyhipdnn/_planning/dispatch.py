@@ -20,6 +20,7 @@ PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 CACHED_CALLS = 4096
+_PLAIN = frozenset((int, bool, float, str, type(None)))
 _calls: dict[tuple[Any, ...], Prepared] = {}
 _forgettings = 0
 
@@ -114,7 +115,7 @@ def _after_miss(request: Request) -> Any:
 
 def _frozen(option: Any) -> Any:
     """Lists and NumPy arrays as tuples, which a key can hold. Anything else is returned itself."""
-    if type(option) is int:
+    if type(option) in _PLAIN:
         return option
     if type(option) is list:
         return tuple(map(_frozen, option))

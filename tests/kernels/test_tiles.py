@@ -12,6 +12,7 @@ from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._ops.lrn import tiles as lrn_tiles
+from pyhipdnn._ops.pool import shares as pool_shares
 from pyhipdnn.kernels.lang import launch
 
 PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
@@ -22,10 +23,11 @@ VARIANTS = {
     "activation x=f16:1203@2 activation=relu": "dense-8x1",
     "activation x=f32:2x12x7x3 activation=identity out=f32:2x12x7x3:last": "transpose-4x1",
     "activation x=f16:2x16x5x8:last activation=identity out=f16:2x16x5x8": "transpose-8x8",
-    "activation x=f16:2x3x5x7 activation=identity out=f16:2x3x5x7:last": "transpose-1x1",
-    "activation x=f16:2x3x5x7:last activation=identity out=f16:2x3x5x7": "transpose-1x1",
-    "activation x=f16:2x3x5x8 activation=identity out=f16:2x3x5x8:last": "interleave-3x8",
-    "activation x=f32:3x3x7x6 activation=identity out=f32:3x3x7x6:last": "interleave-3x2",
+    "activation x=f16:2x9x5x7 activation=identity out=f16:2x9x5x7:last": "transpose-1x1",
+    "activation x=f16:2x3x5x7 activation=identity out=f16:2x3x5x7:last": "narrow-3x1",
+    "activation x=f16:2x5x5x7:last activation=identity out=f16:2x5x5x7": "narrow-5x1",
+    "activation x=f16:2x3x5x8 activation=identity out=f16:2x3x5x8:last": "narrow-3x2",
+    "activation x=f32:3x2x7x6:last activation=identity out=f32:3x2x7x6": "narrow-2x2",
     f"batchnorm x=f32:5x3x4x102 {PARAMETERS.format(3)}": "dense-2x4-one",
     f"batchnorm x=f16:21x5x7x7 {PARAMETERS.format(5)} residual=f16:21x5x7x7": "dense-2x8-two",
     f"batchnorm x=f16:5x24x7x9:last {PARAMETERS.format(24)}": "dense-4x4-consecutive",
@@ -58,11 +60,16 @@ VARIANTS = {
     "max_pool x=f16:2x16x7x9:last window=3,2 stride=2,3 padding=2:0,0:1": "pixels-2x1x8",
     "max_pool_backward dy=f16:2x3x7x12 x=f16:2x3x13x24 window=3 stride=2 padding=1": "squares-4x4",
     "max_pool_backward dy=f16:2x3x9x24 x=f16:2x3x9x24 window=3 stride=1 padding=2:0,0:2": "squares-4x8",
-    "max_pool_backward dy=f16:1x32x5x7:last x=f16:1x32x13x13:last window=2,3 stride=3,2 padding=1": "pixels-2x2x2",
+    "max_pool_backward dy=f16:1x32x5x7:last x=f16:1x32x13x13:last window=2,3 stride=3,2 padding=1": "pixels-2x2x4",
     "max_pool_backward dy=f32:2x6x4x4:last x=f32:2x6x8x9:last indices=i64:2x6x4x4:last window=2": "pixels-1x1x2",
-    "adaptive_max_pool x=f16:3x5x7x7 size=1 return_indices=true": "whole-4x8-of2",
+    "adaptive_max_pool x=f16:3x5x7x7 size=1 return_indices=true": "whole-7x8-of1",
+    "adaptive_max_pool x=f16:3x5x9x7 size=1 return_indices=true": "whole-4x8-of2",
+    "adaptive_max_pool x=f16:3x33x35x31:last size=1 return_indices=true": "whole-16x4-of4-parts",
+    "adaptive_avg_pool x=f16:3x3x35x31:last size=1": "whole-4x8-of64-parts",
+    "adaptive_avg_pool x=f32:2x17x47x45:last size=1": "whole-8x4-of8-parts",
     "adaptive_max_pool x=f16:1x2x183x181 size=1 return_indices=true": "whole-4x8-of128-parts",
-    "adaptive_max_pool x=f32:1x3x97x91:last size=1 return_indices=true": "whole-8x1-of64-parts",
+    "adaptive_max_pool x=f32:1x3x97x91:last size=1 return_indices=true": "whole-4x4-of64-parts",
+    "adaptive_max_pool x=f32:1x3x97x91:last@4 size=1 return_indices=true": "whole-8x1-of64-parts",
     "adaptive_max_pool_backward dy=f16:3x5x1x1 x=f16:3x5x3x3 indices=i64:3x5x1x1": "whole-1x8",
     "avg_pool x=f32:2x6x7x9:last window=3 stride=1 padding=1 count_include_pad=false": "pixels-4x2x2",
     "avg_pool_backward dy=f16:2x3x5x9 x_shape=2,3,9,16 window=3 stride=2 padding=1 ceil_mode=true": "squares-2x2",
@@ -124,6 +131,8 @@ def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height
         ("bf16:1x32x23x37:last", 5, "pixels-2x7x1-walking"),
         ("f16:3x32x23x37:last", 2, "pixels-2x7x2-walking"),
         ("bf16:2x8x41x53", 4, "squares-2x5w1-walking"),
+        ("f16:2x3x45x131", 5, "squares-2x7w1-walking"),
+        ("f32:1x32x23x37:last", 5, "pixels-2x5x1-walking"),
         ("bf16:2x8x41x56", 5, "squares-2x8-walking"),
     ],
 )
@@ -131,6 +140,23 @@ def test_the_long_strips_of_large_arrays(x, size, name, cpu_with_a_gpus_tiles, m
     monkeypatch.setattr(lrn_tiles, "_BUSY_ITEMS_PER_UNIT", 1)
     for data in ("ordinary", "extreme"):
         check(f"lrn_backward dy={x} x={x} size={size} alpha=3 mode=within", name, cpu_with_a_gpus_tiles, data)
+
+
+@pytest.mark.parametrize(
+    ("x", "windows", "name"),
+    [
+        ("f16:2x3x61x24", "window=3 padding=1", "squares-2x8"),
+        ("bf16:2x3x9x13", "window=3 padding=2:0,0:2", "squares-2x3"),
+        ("f32:1x2x31x10", "window=2,3", "squares-2x4"),
+        ("f16:1x33x7x11:last", "window=3,2 padding=1", "pixels-2x5x1"),
+        ("f32:2x3x30x9:last", "window=3 padding=2", "pixels-2x4x1"),
+    ],
+)
+def test_large_arrays_are_searched_for_maxima_in_strips(x, windows, name, cpu_with_a_gpus_tiles, monkeypatch):
+    monkeypatch.setattr(pool_shares, "_ELEMENTS_WORTH_A_WALK", 0)
+    forward = Problem.parse(f"max_pool x={x} stride=1 {windows}")
+    for data in ("ordinary", "extreme"):
+        check(str(forward.gradients()["x"]), f"{name}-walking", cpu_with_a_gpus_tiles, data)
 
 
 def test_a_strip_is_walked_again_where_its_sums_underflow(cpu_with_a_gpus_tiles):
@@ -162,7 +188,7 @@ def test_the_cpu_takes_narrow_channels_last_in_columns(x, name):
 def test_division_by_multiplication_is_exact(bits):
     top = 2 ** (bits - 1) - 1
     for value in (1, 2, 3, 7, 49, 3025, 2**20 + 1, 2**30 - 1, top):
-        _, multiplier, shift = launch.Divisor(value).constants(bits)
+        _, multiplier, shift = launch._division_constants(value, bits)
         for index in (0, value - 1, value, top // value * value - 1, top // value * value, top):
             assert ((index * (multiplier % 2**bits) >> bits) + index) >> shift == index // value
 

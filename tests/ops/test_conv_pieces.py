@@ -56,6 +56,28 @@ def test_a_pointwise_filter_copies_no_image(cpu_with_a_gpus_tiles, layout, name)
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "conv x=f16:2x3x13x15:last w=f16:4x3x7x7:last stride=2 padding=3:1,2:3",
+        "conv x=bf16:3x1x9x8 w=bf16:5x1x2x5 dilation=3,1 padding=4,6",
+        "conv x=f16:2x4x6x11 w=f16:3x4x3x6 stride=1,3 padding=1,2 padding_mode=reflect",
+    ],
+)
+def test_a_stems_weight_gradient_with_its_rows_unfolded(cpu_with_a_gpus_tiles, text):
+    offered = checked(Problem.parse(text).gradients()["w"], cpu_with_a_gpus_tiles)
+    assert "unfolding.unfold_rows" in {kernel.factory for kernel in offered[-1].kernels}
+
+
+@pytest.mark.parametrize(("x", "images"), [("f32:9x3x6x7", 8), ("f32:5x4x6x7:last", 4)])
+def test_a_large_matrix_takes_several_images_at_once(cpu_with_a_gpus_tiles, monkeypatch, x, images):
+    monkeypatch.setattr("pyhipdnn._ops.conv.blas.pieces._MANY_ENTRIES", 0)
+    for problem in three_directions(Problem.parse(f"conv x={x} w=f32:2x{x.split('x')[1]}x3x3 padding=1")):
+        [candidate] = checked(problem, cpu_with_a_gpus_tiles)
+        [tile] = {kernel.options[0] for kernel in candidate.kernels if kernel.module == "unfolding"}
+        assert tile.shape[0] == images
+
+
+@pytest.mark.parametrize(
     "text", ["conv x=f16:20000x64x56x56 w=f16:64x64x3x3 padding=1", "conv x=f32:1x16x9000x9000 w=f32:16x16x7x7"]
 )
 def test_the_workspace_is_bounded(text):

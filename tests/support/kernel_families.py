@@ -19,7 +19,7 @@ from pyhipdnn._engines.handwritten import Handwritten
 
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
 MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax", "matmul", "reduce", "pointwise")
-MODULES += ("filter_sums", "unfolding", "dots")
+MODULES += ("filter_sums", "unfolding", "dots", "max_pool_search")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -56,9 +56,11 @@ conv_backward_weight dy=T:1x8x9x9:last x=T:1x8x9x9:last w_shape=8,1,3,3 padding=
 max_pool x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
 max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
+max_pool_backward dy=T:64x64x112x112 x=T:64x64x112x112 window=3 stride=1 padding=1
 max_pool_backward dy=T:1x2x5x7 x=T:1x2x9x13 indices=i64:1x2x5x7 window=3 stride=2 padding=1
 adaptive_max_pool_backward dy=T:1x2x1x1 x=T:1x2x183x181
 adaptive_max_pool x=T:2x16x7x7:last size=1
+adaptive_max_pool x=T:2x33x35x31:last size=1 return_indices=true
 avg_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 count_include_pad=false
 avg_pool_backward dy=T:1x2x9x16 x_shape=1,2,9,16 window=3 stride=1 padding=1
 adaptive_avg_pool x=T:2x5x7x7 size=1
@@ -88,6 +90,7 @@ lrn x=T:1x2x9x16 size=9 alpha=0.5 mode=within
 lrn_backward dy=T:1x12x4x8 x=T:1x12x4x8 size=11 alpha=0.5
 lrn_backward dy=T:1x2x9x16 x=T:1x2x9x16 size=5 alpha=0.5 mode=within
 lrn_backward dy=T:128x96x56x56 x=T:128x96x56x56 size=5 alpha=0.5 beta=0.6 mode=within
+lrn_backward dy=T:512x3x227x227 x=T:512x3x227x227 size=5 alpha=0.5 beta=0.6 mode=within
 lrn_backward dy=T:128x96x56x56:last x=T:128x96x56x56:last size=3 alpha=0.5 beta=0.6 mode=within
 lrn x=T:1x2x14x13 size=5 alpha=0.5 beta=0.6 mode=within return_scale=true
 lrn x=T:1x2x14x14:last size=5 alpha=0.5 beta=0.6 mode=within return_scale=true
@@ -97,6 +100,8 @@ conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
 conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 groups=8
 conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
+max_pool_backward dy=T:64x131x55x55:last x=T:64x131x55x55:last window=3 stride=1 padding=1
+max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 max_pool_backward dy=T:1x32x9x9:last x=T:1x32x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
 """
@@ -143,9 +148,10 @@ def launches(arch, dtype):
         for candidate in Handwritten().candidates(problem, device):
             candidate.prepare()
     forward = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x8x6x6:last w={SHORT_NAMES[dtype]}:4x8x3x3:last")
+    stem = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x3x9x9:last w={SHORT_NAMES[dtype]}:4x3x5x5:last")
     with mock.patch("pyhipdnn._ops.conv.blas.gpu.product", host_products.product):
-        for problem in (forward, forward.gradients()["x"]):
-            BLAS().candidates(problem, device)[0].prepare()
+        for problem in (forward, forward.gradients()["x"], stem.gradients()["w"]):
+            BLAS().candidates(problem, device)[-1].prepare()
     return list(device.launches.values())
 
 
@@ -173,6 +179,8 @@ def all_factories(dtype):
     unused = [
         "batchnorm.planes",
         *["lrn_within.flat", "lrn_within.walking", "lrn_within.walking_backward"] * (dtype == "float64"),
+        *["max_pool_search.walking"] * (dtype == "float64"),
+        *["unfolding.unfold_rows"] * (ITEMSIZES[dtype] > 2),
     ]
     return factories - set(unused)
 

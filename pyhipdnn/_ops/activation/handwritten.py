@@ -2,6 +2,7 @@
 
 import math
 
+from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
@@ -12,7 +13,8 @@ from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 Pointwise = Activate | ActivateBackward
 _TRANSPOSE_PATCH = 4
-_COLOURS = 3
+_NARROW_BYTES, _RUN_BYTES = 20, 24
+"""Beyond these, the gaps between a wave's accesses cost more than a whole side in each tile gains."""
 _CPU_LANES = 32
 """Several vectors, so that one's polynomial fills the time that another's waits for its last step."""
 _ONLY_SELECT = ("identity", "relu", "absolute", "identity_backward", "relu_backward", "absolute_backward")
@@ -79,26 +81,31 @@ def _transposes(problem: Pointwise, device: Device) -> list[Candidate]:
     outer, height, width = (
         math.prod(x.shape[a] for a in part) for part in (source[:start], source[start:middle], source[middle:])
     )
-    is_gpu = device.traits.is_gpu
+    shape, is_gpu = (outer, height, width), device.traits.is_gpu
     tall, wide = (arguments.widest_chunk(x, [t], n) if is_gpu else 8 for t, n in ((out, height), (x, width)))
-    name = f"transpose-{tall}x{wide}"  # by the widths of its accesses
-    chunks, patch = (wide, tall), _TRANSPOSE_PATCH if tall * x.itemsize >= 16 else 8 * _TRANSPOSE_PATCH
-    if is_gpu and tall == wide == 1 and _COLOURS in (height, width):  # a picture of odd size, a pixel at a time
-        tall, wide = (_COLOURS, 1) if height == _COLOURS else (1, _COLOURS)
+    patch = _TRANSPOSE_PATCH if tall * x.itemsize >= 16 else 8 * _TRANSPOSE_PATCH
     if is_gpu:  # work-items below the last row would idle
         patch = min(patch, arguments.power_of_two(height // tall))
-    read = Tile((Axis(tall), Axis(wide)), chunks[0], not is_gpu)
-    written = Tile((Axis(wide), Axis(tall)), chunks[1], not is_gpu)
-    bands, grid = Tile((Axis(tall * patch), Axis(wide))).grid((outer, height, width))
-    launch = Launch("activation.transpose", (read, written, patch), (Memory(x.dtype),) * 2, (grid,), bands * patch)
+    read, written = Tile((Axis(tall), Axis(wide)), wide, not is_gpu), Tile((Axis(wide), Axis(tall)), tall, not is_gpu)
     work = Work(
         problem.nbytes * 1.2, min(tall, wide) * x.itemsize, 2 * read.size, 60 + 4 * (tall + wide), 32 + read.size
     )
-    found = [offer(name, launch, work, device)]
-    if is_gpu and height == _COLOURS and (lanes := arguments.widest_chunk(x, problem.operands, width)) > 1:
-        tile = Tile((Axis(height), Axis(lanes)), lanes)
-        items, grid = tile.grid((outer, height, width))
-        launch = Launch("activation.interleave", (tile,), (Memory(x.dtype),) * 2, (grid,), items)
-        work = Work(problem.nbytes, lanes * x.itemsize, 2 * tile.size, 80)
-        found.append(offer(f"interleave-{tile_name(tile)}", launch, work, device))
-    return found
+    general = offer(f"transpose-{tall}x{wide}", _transposing(x, shape, read, written, patch), work, device)
+    return [general, *_of_a_narrow_side(problem, shape, device)] if is_gpu else [general]
+
+
+def _of_a_narrow_side(problem: Pointwise, shape: tuple[int, int, int], device: Device) -> list[Candidate]:
+    """Such as a picture's colours. A tile has all of them for a pixel or two, which in one layout is a single run."""
+    x, (side, long) = problem.x, sorted(shape[1:])
+    lanes = min(arguments.widest_chunk(x, problem.operands, long), 2)
+    if side >= 8 or side * x.itemsize > _NARROW_BYTES or side * lanes * x.itemsize > _RUN_BYTES:
+        return []
+    apart, together = Tile((Axis(side), Axis(lanes)), lanes), Tile((Axis(lanes), Axis(side)), lanes, contiguous=True)
+    tiles = (apart, together) if side == shape[1] else (together, apart)
+    work = Work(problem.nbytes, max(lanes * x.itemsize, 4), 2 * apart.size, 30)
+    return [offer(f"narrow-{side}x{lanes}", _transposing(x, shape, *tiles, 1), work, device)]
+
+
+def _transposing(x: Tensor, shape: tuple[int, int, int], read: Tile, written: Tile, patch: int) -> Launch:
+    bands, grid = Tile((Axis(read.shape[0] * patch), read.axes[1])).grid(shape)
+    return Launch("activation.transpose", (read, written, patch), (Memory(x.dtype),) * 2, (grid,), bands * patch)

@@ -89,6 +89,8 @@ def _few_channels() -> Iterator[str]:
             ("24x16x56x56", "16x1x7x7", "padding=3 groups=16"),  # several parts of a weight gradient
         ):
             yield from _convolutions(f"f16:{x}:{layout}", f"f16:{w}", geometry)
+        # Its weight gradient can unfold rows, and its matrix of windows takes several images at once.
+        yield from _convolutions(f"f16:9x3x59x61:{layout}", "f16:8x3x7x7", "stride=2 padding=3:2,2:3")
 
 
 def _forms() -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Sequence
 
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.tensor import Tensor
@@ -40,7 +41,7 @@ def methods(vendor: Vendor, geometry: PlainConvolution) -> list[Candidate]:
     return found
 
 
-def kernels(vendor: Vendor, geometry: PlainConvolution) -> tuple[Kernel, ...]:
+def kernels(vendor: Vendor, geometry: PlainConvolution) -> Sequence[Kernel]:
     return () if geometry.filters.dtype == "float32" else widened(vendor.call(None), geometry, vendor.device).kernels
 
 

@@ -229,10 +229,12 @@ class Conv(FusedConvolution):
     def _check(self) -> None:
         super()._check()
         self._settle_padding(self.image.shape, self.w.shape)
-        self._check_epilogue(self.default_output().shape)
+        shape = self.in_own_order(self._response_shape(self.image.shape, self.w.shape))
+        self._usual_outputs["out"] = self.x.like(shape=shape)
+        self._check_epilogue(shape)
 
     def default_output(self) -> Tensor:
-        return self.x.like(shape=self.in_own_order(self._response_shape(self.image.shape, self.w.shape)))
+        return self._usual_outputs["out"]
 
     def gradients(self) -> dict[str, Problem]:
         if self.activation:  # its own gradient has to come first

@@ -80,7 +80,7 @@ def in_batches(problem: Convolution, most: int) -> Rewrite:
 def on_copies(problem: Convolution, layouts: dict[str, Tensor], device: Device) -> Rewrite:
     if not layouts:
         return Rewrite(problem)
-    inner = problem.replace(**layouts, workspace_limit=_room_beside(problem, *layouts.values()))
+    inner = problem.replace(**layouts, workspace_limit=room_beside(problem, *layouts.values()))
     return Rewrite(inner, lambda candidate: through_copies(candidate.name, problem, layouts, candidate, device))
 
 
@@ -93,7 +93,7 @@ def in_dense_order(problem: Convolution, order: Sequence[int], device: Device) -
     return rewrite.then(on_copies, layouts, device).named("staged")
 
 
-def _room_beside(problem: Convolution, *temporaries: Tensor) -> int | None:
+def room_beside(problem: Convolution, *temporaries: Tensor) -> int | None:
     limit = problem.workspace_limit
     return limit and max(limit - sum(padded(tensor.nbytes) for tensor in temporaries), 0)
 
@@ -106,7 +106,7 @@ def _padded_image(problem: Convolution) -> Tensor:
 
 
 def _unpadded(problem: Convolution, image: Tensor) -> Convolution:
-    limit = _room_beside(problem, image)
+    limit = room_beside(problem, image)
     return problem.with_images({problem.ROLES[0]: image}, padding=0, padding_mode="zeros", workspace_limit=limit)
 
 

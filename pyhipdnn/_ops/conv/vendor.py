@@ -17,6 +17,7 @@ from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Placed
 from pyhipdnn._engines.vendor.base import Packed, Vendor
 from pyhipdnn._engines.vendor.staging import Stage, staged
+from pyhipdnn._ops.conv import stems
 from pyhipdnn._ops.conv.plain import Epilogue, PlainConvolution
 from pyhipdnn._ops.conv.problem import Conv, Convolution
 from pyhipdnn._ops.conv.rewrites import Rewrite, in_batches, plain
@@ -157,12 +158,19 @@ def _for_library(vendor: Vendor, problem: Convolution) -> Rewrite:
     return rewrite.then(in_batches, C_INT_MAX // max(image.shape[1] * pixels, response.size // response.shape[0]))
 
 
+def _forms(vendor: Vendor, problem: Convolution) -> list[Rewrite]:
+    return stems.forms(_for_library(vendor, problem), vendor.device)
+
+
 def candidates(vendor: Vendor, problem: Convolution) -> list[Candidate]:
-    return _for_library(vendor, problem).offers(functools.partial(_every_method, vendor))
+    return stems.in_every_form(_for_library(vendor, problem), functools.partial(_every_method, vendor), vendor.device)
 
 
 def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Candidate]:
-    return _for_library(vendor, problem).offers(functools.partial(_likeliest_methods, vendor, favourite))
+    """Only a measurement makes a call unfold a stem's rows."""
+    method = favourite.removesuffix(f"-{stems.SUFFIX}")
+    form = _forms(vendor, problem)[0 if method == favourite else -1]
+    return form.offers(functools.partial(_likeliest_methods, vendor, method))
 
 
 def _every_method(vendor: Vendor, problem: Convolution) -> list[Candidate]:
@@ -215,12 +223,14 @@ def expected_seconds(vendor: Vendor, problem: Convolution) -> float:
 
 def search(vendor: Vendor, problem: Convolution) -> None:
     """Lets the library time its methods on buffers of its own, so that its lists are better afterwards."""
-    for layout in layouts(vendor, _for_library(vendor, problem).problem):
+    for layout in [layout for form in _forms(vendor, problem) for layout in layouts(vendor, form.problem)]:
         with contextlib.suppress(Declined):
             layout.calls.search(vendor, layout.geometry)
 
 
 def helper_kernels(vendor: Vendor, problem: Convolution) -> list[Kernel]:
-    inner, around = _for_library(vendor, problem)
-    own = [kernel for layout in layouts(vendor, inner) for kernel in layout.helper_kernels()]
-    return [*own, *around(vendor.call(None)).kernels]
+    found: list[Kernel] = []
+    for inner, around in _forms(vendor, problem):
+        found += [kernel for layout in layouts(vendor, inner) for kernel in layout.helper_kernels()]
+        found += around(vendor.call(None)).kernels
+    return found

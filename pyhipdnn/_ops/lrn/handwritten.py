@@ -116,21 +116,18 @@ def _operations(problem: LRNProblem, loaded: int, scaled: int) -> int:
 
 
 def walking(problem: LRNProblem, device: Device, layout: DenseView, walk: Descent) -> Candidate:
-    tile, most_steps, hint = walk
+    tile, most_steps, looks_ahead, in_pairs = walk
     rows, height = tile.shape[0], layout.shape[1]
     strips = -(-height // (rows * most_steps))
     steps = -(-height // (rows * strips))
     strip = tile._replace(axes=(Axis(rows * steps), *tile.axes[1:]))
     items, grid = strip.grid(layout.shape)
-    options: tuple[Any, ...] = (tile, layout.reaches, *_shared_options(problem), hint)
+    options: tuple[Any, ...] = (tile, layout.reaches, *_shared_options(problem), looks_ahead)
     scalars = (grid, steps, _parameters(problem))
-    factory, wide = (
-        "lrn_within.walking",
-        strip.widened([layout.reaches[0], *tile.halo_and_padding(layout.reaches)[0][1:]]),
-    )
+    factory, wide = "lrn_within.walking", strip.widened(strip.halo_and_padding(layout.reaches)[0])
     loaded, scaled, registers = wide.size, strip.size, 24 + tile.widened(layout.reaches).size
     if problem.is_backward:
-        factory, options = "lrn_within.walking_backward", (*options, problem.x.dtype != "float16")
+        factory, options = "lrn_within.walking_backward", (*options, in_pairs, problem.x.dtype != "float16")
         loaded, scaled, registers = wide.widened(layout.reaches).size + wide.size, wide.size, 2 * registers
     launch = Launch(factory, options, _pointers(problem), scalars, items)
 

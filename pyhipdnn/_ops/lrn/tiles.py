@@ -7,16 +7,18 @@ from typing import NamedTuple
 from pyhipdnn._devices import Traits
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.buffering import LocalRoom
+from pyhipdnn._engines.planes import MANY_CHANNELS
 from pyhipdnn._ops.lrn.problem import LRNProblem
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 _LARGEST_WINDOW = {("across", False): 11, ("across", True): 11, ("within", False): 9, ("within", True): 5}
 """By mode and whether it is the backward pass. Larger ones would not fit in registers."""
-_FEW_CHANNELS, _MANY_CHANNELS = 4, 32
+_FEW_CHANNELS = 4
 _WHOLE_SIDE, _SMALL_SIDE = 8, 14
 """Up to the first, a tile can hold a whole plane, and up to the second whole rows or columns. Every element of such a
 plane is near an edge, so a kernel for its exact size spares half of the instructions."""
 _BUSY_ITEMS_PER_UNIT, _SHORT_STRIP, _LONG_STRIP = 512, 28, 128
+_LONG_ROW = 128
 NO_REACH = (0, 0)
 
 
@@ -91,8 +93,8 @@ class Descent(NamedTuple):
 
     tile: Tile
     most_steps: int
-    hint: Tile | None = None
-    """The part of a later tile that the cache is asked for."""
+    looks_ahead: bool = False
+    in_pairs: bool = False
 
 
 def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Descent]:
@@ -111,7 +113,7 @@ def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Descen
     found = [Descent(_pixel_tile(problem, layout, chunk, (4, 3, 2) if is_16_bit or problem.size > 5 else (2, 4, 2)), 4)]
     if is_16_bit and problem.size <= 5 and _WHOLE_SIDE < layout.shape[2] <= _SMALL_SIDE:
         row = _with_whole(_tile(chunk, 1, layout.shape[2], 2), 1)
-        found.append(Descent(row._replace(shortcut=True), _SMALL_SIDE, row))
+        found.append(Descent(row._replace(shortcut=True), _SMALL_SIDE, looks_ahead=True))
     return found
 
 
@@ -120,22 +122,36 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
     is_narrow, is_16_bit, (_, height, *_) = problem.size <= 3, problem.x.itemsize == 2, layout.shape
     if layout.name == "squares":
         narrow = _tile(chunk, 2, 4)
-        columns = (3 if is_narrow else 5) if chunk == 1 else 4 if is_narrow else 8
+        columns = (3 if is_narrow else 7 if layout.shape[2] > _LONG_ROW else 5) if chunk == 1 else 4 if is_narrow else 8
         wide = _tile(chunk, 2, columns) if is_16_bit else narrow
     else:
-        narrow, wide = (_tile(chunk, 2, n, min(chunk, 2) if is_narrow and is_16_bit else 1) for n in (4, 7))
+        columns = 7 if is_16_bit or is_narrow else 5
+        narrow, wide = (_tile(chunk, 2, n, min(chunk, 2) if is_narrow and is_16_bit else 1) for n in (4, columns))
     if problem.x.size < traits.units * _BUSY_ITEMS_PER_UNIT * _SHORT_STRIP * wide.size // 2:
         return [Descent(narrow, _SHORT_STRIP // 2)]
-    has_many_channels = layout.name == "pixels" and layout.shape[-1] >= _MANY_CHANNELS
+    has_many_channels = layout.name == "pixels" and layout.shape[-1] >= MANY_CHANNELS
     strips = -(-traits.units * _BUSY_ITEMS_PER_UNIT * height * wide.size // (2 * problem.x.size))
     steps = min(-(-height // (2 * strips)), _LONG_STRIP // 2)
     if is_narrow and chunk == 1 and not is_16_bit and not has_many_channels:  # here hints cost more than they gain
         return [Descent(wide, steps)]
-    steps = min(steps, _LONG_STRIP // 4) if is_narrow else steps
-    if has_many_channels:
-        return [Descent(wide._replace(shortcut=True), steps, wide)]
-    # Neighbouring work-items share cache lines here, so each asks for the start of its rows alone.
-    return [Descent(wide, steps, _tile(1, *[1] * len(wide.axes)))]
+    if is_narrow:
+        steps = min(steps, _LONG_STRIP // 4)
+    elif is_16_bit:
+        steps = _steps_in_full_waves(wide, layout, traits)
+    in_pairs = is_16_bit and layout.name == "squares" and chunk == 1 and problem.out.alignment >= 4
+    return [Descent(wide._replace(shortcut=has_many_channels), steps, looks_ahead=True, in_pairs=in_pairs)]
+
+
+def _steps_in_full_waves(tile: Tile, layout: DenseView, traits: Traits) -> int:
+    """Where few long strips run at once, a last wave of them that is half empty costs more than shorter strips do."""
+    height, at_once = layout.shape[1], traits.units * _BUSY_ITEMS_PER_UNIT // 2
+    columns = tile._replace(axes=(Axis(height), *tile.axes[1:])).grid(layout.shape)[0]
+
+    def rows_in_turn(strips: int) -> int:
+        return -(-columns * strips // at_once) * (-(-height // strips) + 4)  # each strip first warms up
+
+    fewest = -(-height // _LONG_STRIP)
+    return -(-height // (2 * min(range(fewest, fewest + 4), key=rows_in_turn)))
 
 
 def buffered_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[tuple[Tile, LocalRoom]]:
@@ -177,8 +193,7 @@ def _is_forward_within(problem: LRNProblem) -> bool:
 
 
 def _pixel_tile(problem: LRNProblem, layout: DenseView, chunk: int, counts: tuple[int, ...]) -> Tile:
-    # With few channels, most waves hold a tile at an edge, and would take both ways.
-    has_shortcut = layout.shape[-1] >= _MANY_CHANNELS and _is_forward_within(problem)
+    has_shortcut = layout.shape[-1] >= MANY_CHANNELS and _is_forward_within(problem)
     return _tile(chunk, *counts)._replace(shortcut=has_shortcut)
 
 

@@ -62,11 +62,14 @@ def full() -> Iterator[str]:
                 yield from _variants(f"{name}_pool x=f32:{shape}:{layout} {windows}")
             for _, windows in _SLIDING:  # odd rows, in planes that several blocks share
                 yield from with_gradients(f"{name}_pool x=f16:2x3x91x93:{layout} {windows}")
-            yield from _into_layout(f"adaptive_{name}_pool x=f16:2x37x23x29:{layout} size=1")
+            for shape in ("2x37x23x29", "2x37x35x31"):
+                yield from _into_layout(f"adaptive_{name}_pool x=f16:{shape}:{layout} size=1")
             for shape, size in (("2x6x13x17", "5,23"), ("2x6x12x18", "6"), ("2x3x5x8x11", "2,1,4"), ("3x4x37", "1")):
                 yield from _variants(f"adaptive_{name}_pool x=f32:{shape}:{layout} size={size}")
         for view, _, _ in awkward_views():
             yield from with_gradients(f"{name}_pool x={view} window=3 stride=2 padding=1")
+    for x in ("f16:48x72x55x56", "bf16:48x71x55x57:last"):  # enough for a search in strips
+        yield f"max_pool_backward dy={x} x={x} window=3 stride=1 padding=1"
 
 
 def _into_layout(line: str) -> Iterator[str]:

@@ -5,11 +5,13 @@ from typing import NamedTuple
 from pyhipdnn._devices import Traits
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.buffering import USUAL_ROOM, LocalRoom
-from pyhipdnn._engines.planes import Planes
+from pyhipdnn._engines.planes import MANY_CHANNELS, Planes
 from pyhipdnn._ops.pool.problem import Pooling
-from pyhipdnn._ops.pool.views import touched
+from pyhipdnn._ops.pool.views import touched, widest_chunk
+from pyhipdnn.kernels.lang.launch import MAX_BLOCK, USUAL_BLOCK
 
-_MANY_CHANNELS = 32
+_ELEMENTS_WORTH_A_WALK = 1 << 15
+"""For each of a GPU's units. With fewer, long strips would leave it idle."""
 
 
 class Share(NamedTuple):
@@ -20,6 +22,7 @@ class Share(NamedTuple):
     lanes: int = 1
     shortcut: bool = False
     """Whether a tile that lies wholly inside skips the test of each access."""
+    block: int = USUAL_BLOCK
 
 
 class BufferedShare(NamedTuple):
@@ -27,10 +30,6 @@ class BufferedShare(NamedTuple):
     operands: tuple[str, ...]
     """Those that go through local memory."""
     room: LocalRoom = USUAL_ROOM
-
-
-def widest_chunk(problem: Pooling, *extents: int) -> int:
-    return arguments.widest_chunk(problem.first, touched(problem).values(), *extents)
 
 
 def searches(problem: Pooling) -> bool:
@@ -45,8 +44,7 @@ def usual_share(problem: Pooling, planes: Planes, traits: Traits) -> Share:
     if planes.inner == 1:
         return _of_squares(problem)
     share = _of_pixels(problem, widest_chunk(problem, planes.inner))
-    # With few channels, most waves hold a tile at an edge, and would take both ways.
-    return share if planes.inner >= _MANY_CHANNELS else share._replace(shortcut=False)
+    return share._replace(shortcut=share.shortcut and planes.inner >= MANY_CHANNELS)
 
 
 def _of_pixels(problem: Pooling, lanes: int) -> Share:
@@ -55,17 +53,23 @@ def _of_pixels(problem: Pooling, lanes: int) -> Share:
     half, pair = min(lanes, 8 // itemsize), min(lanes, 2, 8 // itemsize)
     if problem.windows[-1].advance > 1:
         if searches(problem):
-            return Share(2, 2, pair, shortcut=True)
+            return Share(2, 2 if pair > 1 or itemsize > 2 else 4, half, shortcut=True)
         if problem.is_backward:
             return Share(2 if lanes * itemsize == 2 else 1, 1, half)
-        return Share(2 if lanes > 1 else 4, 1, half if has_indices else lanes)
+        if lanes == 1:
+            return Share(4, 2 if itemsize == 2 and not has_indices else 1)
+        return Share(2, 1, half if has_indices else lanes)
     if searches(problem):
         return Share(7, 4, shortcut=True) if itemsize < 8 else Share(4, 2)
     if has_indices and problem.is_backward:
-        return Share(2, 4, 2, shortcut=True) if pair * itemsize == 4 and pair > 1 else Share(4, 4, shortcut=True)
+        return Share(2, 4, 2, shortcut=True) if itemsize == 2 and lanes > 1 else Share(4, 4, shortcut=True)
     if lanes == 8 and not has_indices:
         return Share(2, 2, lanes)
-    return Share(4, 4, pair, shortcut=lanes == 1) if itemsize == 2 else Share(4, 2, half)
+    if itemsize > 2:
+        return Share(4, 2, half)
+    if lanes == 1 and not has_indices:  # narrow accesses strain the last cache, so a long block shares its halos
+        return Share(5, 5, shortcut=True, block=MAX_BLOCK)
+    return Share(4, 4, pair, shortcut=lanes == 1)
 
 
 def _of_squares(problem: Pooling) -> Share:
@@ -82,6 +86,30 @@ def _of_squares(problem: Pooling) -> Share:
     if chunk == 1:
         return Share(8 if problem.is_backward and has_indices else 4, 1)
     return Share(2, 2) if chunk > 2 or not problem.is_backward else Share(4, 1)
+
+
+class Strip(NamedTuple):
+    """How a search with a stride of 1 walks down a plane."""
+
+    share: Share
+    most_rows: int
+    looks_ahead: bool
+
+
+def strip(problem: Pooling, planes: Planes, traits: Traits) -> Strip | None:
+    windows, itemsize = problem.windows, problem.first.itemsize
+    if not (traits.is_gpu and searches(problem) and len(windows) == 2 and itemsize <= 4):
+        return None
+    if windows[0].span == 1 or windows[0].advance * windows[1].advance > 1:
+        return None
+    if problem.image.size < traits.units * _ELEMENTS_WORTH_A_WALK:
+        return None
+    most_rows = 56 if itemsize == 2 else 28
+    if planes.inner > 1:
+        return Strip(Share(2, 5 if itemsize == 2 else 4, shortcut=planes.inner >= MANY_CHANNELS), most_rows, False)
+    if (chunk := widest_chunk(problem, windows[1].extent)) >= 4:
+        return Strip(Share(2, 8), most_rows, looks_ahead=True)
+    return Strip(Share(2, 3 if chunk * itemsize == 2 else 4), most_rows, looks_ahead=False)
 
 
 def buffered_shares(problem: Pooling, planes: Planes, traits: Traits) -> list[BufferedShare]:

@@ -10,8 +10,8 @@ from pyhipdnn._engines.buffering import SCATTERED_STORES, Banding, OperandRows, 
 from pyhipdnn._engines.offers import Work, offer
 from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
-from pyhipdnn._ops.pool.shares import BufferedShare, Share, buffered_shares, usual_share, widest_chunk
-from pyhipdnn._ops.pool.views import counted_range, plane_size, pointers, touched
+from pyhipdnn._ops.pool.shares import BufferedShare, Share, Strip, buffered_shares, strip, usual_share
+from pyhipdnn._ops.pool.views import counted_range, plane_size, pointers, touched, widest_chunk
 from pyhipdnn._ops.pool.windows import Windows
 from pyhipdnn.kernels.lang.launch import SHORT_INDEX_LIMIT, Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, SlidingWindow, Tile
@@ -24,6 +24,8 @@ def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candida
     is_small = all(w.is_plain and w.span <= _LARGEST_WINDOW and w.advance <= _LARGEST_STRIDE for w in windows)
     if not is_small or len(windows) > 2 or plane_size(problem) >= SHORT_INDEX_LIMIT // 64:  # positions have 32 bits
         return []
+    if descent := strip(problem, planes, device.traits):
+        return [walking(problem, planes, descent, device)]
     found = [tiled(problem, planes, usual_share(problem, planes, device.traits), device)]
     for share in buffered_shares(problem, planes, device.traits):
         if in_buffers := through_buffers(problem, planes, share, device):
@@ -62,54 +64,77 @@ def _kernel(problem: Pooling) -> tuple[Any, ...]:
         return "avg_pool.backward" if problem.is_backward else "avg_pool.forward", is_uneven
     has_indices = "indices" in touched(problem)
     if problem.is_backward:
-        return ("max_pool.backward" if has_indices else "max_pool.searching_backward",)
+        return ("max_pool.backward" if has_indices else "max_pool_search.tiled",)
     return "max_pool.forward", has_indices
 
 
+class _Tiling:
+    """A share's tiles, and how many of them lie along the rows, the columns and the channels."""
+
+    def __init__(self, problem: Pooling, planes: Planes, share: Share, device: Device) -> None:
+        self.problem, self.planes, self.share = problem, planes, share
+        self.windows, is_last = (Windows(), *problem.windows)[-2:], planes.inner > 1
+        slides = [SlidingWindow(w.span, w.advance, w.before) for w in self.windows]
+        self.slides = (*slides, *[SlidingWindow()] * is_last)
+        chunks = _chunks(problem, share, is_last) if device.traits.is_gpu else ()
+        self.image, self.pooled = _tiles(share, self.slides, problem.is_backward, chunks)
+        steps = [-(-w.extent // w.advance) if problem.is_backward else w.number for w in self.windows]
+        shape = share[: len(self.slides)]
+        self.counts = [-(-n // each) for n, each in zip((*steps, planes.inner), shape, strict=False)]
+        self.name = f"{'pixels' if is_last else 'squares'}-{'x'.join(map(str, shape))}"
+
+    def launch(self, counts: list[int], factory: str, *variant: Any, scalars: tuple[int, ...] = ()) -> Launch:
+        problem, planes, (down, across) = self.problem, self.planes, self.windows
+        grid = (
+            tuple(map(Divisor, counts)),
+            planes.described(down.extent, across.extent),
+            planes.described(down.number, across.number),
+            (counted_range(problem, down), counted_range(problem, across)),
+        )
+        return Launch(
+            factory,
+            (self.image, self.pooled, self.slides, *variant),
+            pointers(problem),
+            (grid, *scalars),
+            planes.outer * math.prod(counts),
+            self.share.block,
+            largest_index=(self.image.shape[0] + _LARGEST_WINDOW * 2) * across.extent * planes.inner,
+        )
+
+    def work(self, tiles: int = 1, bytes_factor: float = 1) -> Work:
+        """Of a work-item that takes so many tiles."""
+        image, pooled, problem = self.image, self.pooled, self.problem
+        elements, accesses = image.size + pooled.size, image.size / image.chunk + pooled.size / pooled.chunk
+        nbytes, access = problem.nbytes * bytes_factor, image.chunk * problem.first.itemsize
+        return Work(nbytes, access, 4 * elements * tiles, 60 + 4 * accesses * tiles, 24 + elements)
+
+
 def tiled(problem: Pooling, planes: Planes, share: Share, device: Device) -> Candidate:
-    name, launch, work = _planned(problem, planes, share, device)
-    if device.traits.is_gpu and launch.options[0].chunk == 1 and (problem.is_backward or share.columns > 1):
-        work = work._replace(nbytes=work.nbytes * SCATTERED_STORES)
-    return offer(name, launch, work, device)
+    tiling = _Tiling(problem, planes, share, device)
+    is_scattered = device.traits.is_gpu and tiling.image.chunk == 1 and (problem.is_backward or share.columns > 1)
+    work = tiling.work(bytes_factor=SCATTERED_STORES if is_scattered else 1)
+    return offer(tiling.name, tiling.launch(tiling.counts, *_kernel(problem)), work, device)
+
+
+def walking(problem: Pooling, planes: Planes, descent: Strip, device: Device) -> Candidate:
+    tiling, down = _Tiling(problem, planes, descent.share, device), problem.windows[0]
+    bands = -(-(down.extent + down.before) // descent.share.rows)  # a step finishes the rows where its windows start
+    steps = -(-bands // -(-down.extent // descent.most_rows))
+    counts = [-(-bands // steps), *tiling.counts[1:]]
+    launch = tiling.launch(counts, "max_pool_search.walking", descent.looks_ahead, scalars=(steps,))
+    return offer(f"{tiling.name}-walking", launch, tiling.work(steps + 1), device)
 
 
 def through_buffers(problem: Pooling, planes: Planes, choice: BufferedShare, device: Device) -> list[Candidate]:
-    (share, names, room), (down, across) = choice, problem.windows
-    name, launch, work = _planned(problem, planes, share, device)
-    (image, pooled, *_), step, tensors = launch.options, share.rows * down.advance, touched(problem)
+    (share, names, room), (down, across), tensors = choice, problem.windows, touched(problem)
+    tiling = _Tiling(problem, planes, share, device)
 
     def bands(name: str) -> OperandRows:
         if (name == "out") == problem.is_backward:
-            return OperandRows(tensors[name], down.extent, step, image.axes[0], down.advance * across.advance)
-        return OperandRows(tensors[name], down.number, share.rows, pooled.axes[0], 1)
+            step, elements = share.rows * down.advance, down.advance * across.advance
+            return OperandRows(tensors[name], down.extent, step, tiling.image.axes[0], elements)
+        return OperandRows(tensors[name], down.number, share.rows, tiling.pooled.axes[0], 1)
 
     operands = [bands(name) if name in names else None for name in problem.INPUTS + problem.OUTPUTS]
-    count = -(-down.extent // step) if problem.is_backward else -(-down.number // share.rows)
-    return buffered(name, launch, work, Banding(planes.outer, count, operands, len(problem.INPUTS)), room, device)
-
-
-def _planned(problem: Pooling, planes: Planes, share: Share, device: Device) -> tuple[str, Launch, Work]:
-    (down, across), is_last = (Windows(), *problem.windows)[-2:], planes.inner > 1
-    slides = [SlidingWindow(w.span, w.advance, w.before) for w in (down, across)] + [SlidingWindow()] * is_last
-    chunks = _chunks(problem, share, is_last) if device.traits.is_gpu else ()
-    image, pooled = _tiles(share, tuple(slides), problem.is_backward, chunks)
-    steps = [-(-w.extent // w.advance) if problem.is_backward else w.number for w in (down, across)]
-    counts = [-(-n // each) for n, each in zip((*steps, planes.inner), share[: len(slides)], strict=False)]
-    grid: tuple[Any, ...] = (
-        tuple(map(Divisor, counts)),
-        planes.described(down.extent, across.extent),
-        planes.described(down.number, across.number),
-        (counted_range(problem, down), counted_range(problem, across)),
-    )
-    factory, *variant = _kernel(problem)
-    launch = Launch(
-        factory,
-        (image, pooled, tuple(slides), *variant),
-        pointers(problem),
-        (grid,),
-        planes.outer * math.prod(counts),
-        largest_index=(image.shape[0] + _LARGEST_WINDOW * 2) * across.extent * planes.inner,
-    )
-    elements, accesses = image.size + pooled.size, image.size / image.chunk + pooled.size / pooled.chunk
-    work = Work(problem.nbytes, image.chunk * problem.first.itemsize, 4 * elements, 60 + 4 * accesses, 24 + elements)
-    return f"{'pixels' if is_last else 'squares'}-{'x'.join(map(str, share[: len(slides)]))}", launch, work
+    banding = Banding(planes.outer, tiling.counts[0], operands, len(problem.INPUTS))
+    return buffered(tiling.name, tiling.launch(tiling.counts, *_kernel(problem)), tiling.work(), banding, room, device)

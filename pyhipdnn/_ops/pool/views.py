@@ -19,6 +19,10 @@ def touched(problem: Pooling) -> dict[str, Tensor]:
     return named
 
 
+def widest_chunk(problem: Pooling, *extents: int) -> int:
+    return arguments.widest_chunk(problem.first, touched(problem).values(), *extents)
+
+
 def pointers(problem: Pooling) -> tuple[Memory, ...]:
     names, tensors = problem.INPUTS + problem.OUTPUTS, touched(problem)
     return tuple(

@@ -14,18 +14,22 @@ from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
 from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
-from pyhipdnn._ops.pool.views import plane_size, pointers, touched
+from pyhipdnn._ops.pool.views import plane_size, pointers, touched, widest_chunk
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, SHORT_INDEX_LIMIT, Divisor, Launch, Memory
 from pyhipdnn.kernels.lang.tiles import Axis, Group, Tile
 
 _BUSY_ITEMS_PER_UNIT = 448
 """With fewer work-items than this, groups grow. Then planes are cut into parts, and a second launch combines those."""
 _STEPS_WORTH_A_PART = 4
+_PLANE_WORTH_FOLDING, _MOST_FOLDED_CHANNELS = 1024, 1 << 16
+"""With more channels, a lane could not find its pixel by a division of floats."""
 
 
 class Traversal(NamedTuple):
     tile: Tile
     group: Group
+    pixels: int = 1
+    """In a row of the tile. Several keep the accesses wide where channels are odd, but need a second launch."""
 
 
 def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candidate]:
@@ -38,7 +42,7 @@ def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candida
 
 def _chunk(problem: Pooling, planes: Planes) -> int:
     if planes.inner > 1:
-        return arguments.widest_chunk(problem.first, touched(problem).values(), planes.inner)
+        return widest_chunk(problem, planes.inner)
     return arguments.widest_chunk(problem.first, [problem.image])
 
 
@@ -48,6 +52,8 @@ def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
         vectors = 4 if planes.inner >= 4 * vector else 1  # of one pixel, so that memory is read in long runs
         return Traversal(Tile((Axis(4), Axis(vectors * vector)), ragged=True), Group())
     lanes, plane, busy = _chunk(problem, planes), plane_size(problem), traits.units * _BUSY_ITEMS_PER_UNIT
+    if lanes == 1 and planes.inner > 1 and (folded := _folded(problem, planes)):
+        return folded
     if planes.inner > 1:
         tile, columns = Tile((Axis(8), Axis(lanes)), lanes), planes.inner // lanes
         gap = min(arguments.power_of_two(columns), 8 if lanes > 1 else 32)
@@ -55,9 +61,21 @@ def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
         size = min(size, arguments.power_of_two(-(-plane // 8)))
         return Traversal(tile, Group(size, gap if size > 1 else 1))
     tile = Tile((Axis(4 if plane % lanes else 8), Axis(lanes)), lanes, ragged=problem.image.size % lanes > 0)
+    if lanes == 8 and plane % lanes and "indices" in touched(problem) and (rows := (plane + 6) // lanes + 1) <= 8:
+        return Traversal(tile._replace(axes=(Axis(rows), Axis(lanes))), Group())  # a group's search would cost more
     return Traversal(
         tile, Group(min(arguments.power_of_two(-(-plane // tile.size)), 32 if planes.outer * 32 >= busy else 128))
     )
+
+
+def _folded(problem: Pooling, planes: Planes) -> Traversal | None:
+    """For large planes of odd channels."""
+    x, is_suited = problem.first, plane_size(problem) >= _PLANE_WORTH_FOLDING and planes.inner <= _MOST_FOLDED_CHANNELS
+    if not is_suited or (widest := arguments.widest_chunk(x, [x])) < 4:
+        return None
+    gap = min(arguments.power_of_two(planes.inner), 32)
+    rows, lanes, size = (4, widest, MAX_BLOCK // gap) if gap < 32 else (16, 4, 4) if x.itemsize == 2 else (8, 4, 8)
+    return Traversal(Tile((Axis(rows), Axis(lanes)), lanes, ragged=x.size % lanes > 0), Group(size, gap), lanes)
 
 
 def _parts(problem: Pooling, planes: Planes, traversal: Traversal, traits: Traits) -> int:
@@ -72,10 +90,11 @@ def _parts(problem: Pooling, planes: Planes, traversal: Traversal, traits: Trait
 
 def forward(problem: Pooling, planes: Planes, traversal: Traversal, device: Device) -> Candidate:
     plane, memories = plane_size(problem), pointers(problem)
-    if (parts := _parts(problem, planes, traversal, device.traits)) == 1:
+    if (parts := _parts(problem, planes, traversal, device.traits)) * traversal.pixels == 1:
         return _reduce(problem, planes, traversal, device, memories, plane, plane, 1 / plane)
     length = -(-plane // (parts * traversal.tile.size)) * traversal.tile.size
-    partials = Tensor.dense(problem.first.compute_dtype, (planes.outer, count := -(-plane // length), planes.inner))
+    count = -(-plane // length) * traversal.pixels
+    partials = Tensor.dense(problem.first.compute_dtype, (planes.outer, count, planes.inner))
     chain, (x, y, *indices), between = Chain(), operand_slots(problem).values(), Memory(partials.dtype)
     has_indices, maxima = "indices" in touched(problem), chain.temporary(partials)
     labels = [chain.temporary(partials.like(dtype=INDEX_DTYPE))] if has_indices else []
@@ -83,7 +102,11 @@ def forward(problem: Pooling, planes: Planes, traversal: Traversal, device: Devi
     first = _reduce(problem, planes, traversal, device, into_parts, plane, length, 1 / plane)
     chain.add(first, x, maxima, *(labels or indices))
     from_parts = (between, *[Memory(INDEX_DTYPE) for _ in labels], *memories[1:])
-    narrow, kernel = Traversal(Tile((Axis(4), Axis())), traversal.group), "best_parts" if labels else "whole_planes"
+    group = traversal.group if count > 2 * traversal.pixels or traversal.pixels == 1 else Group()
+    narrow, kernel = (
+        Traversal(Tile((Axis(max(traversal.pixels, 4)), Axis())), group),
+        "best_parts" if labels else "whole_planes",
+    )
     second = _reduce(problem, planes, narrow, device, from_parts, count, count, 1, kernel)
     chain.add(second, maxima, *labels, y, *indices)
     return chain.finish(ENGINE, f"{first.name}-parts")
@@ -101,9 +124,9 @@ def _reduce(
     kernel: str = "whole_planes",
 ) -> Candidate:
     """One launch, which gives a result for each `length` positions of each plane."""
-    (tile, group), is_last, lanes = traversal, planes.inner > 1, traversal.tile.shape[1]
-    parts, columns = -(-plane // length), -(-planes.inner // (lanes * group.gap)) * group.gap
-    size, is_skewed = planes.outer * plane * planes.inner, not is_last and plane % tile.chunk > 0
+    (tile, group, pixels), is_last, lanes = traversal, planes.inner > 1, traversal.tile.shape[1]
+    parts, columns = -(-plane // length), -(-planes.inner * pixels // (lanes * group.gap)) * group.gap
+    size, is_skewed = planes.outer * plane * planes.inner, pixels > 1 if is_last else plane % tile.chunk > 0
     grid = ((Divisor(parts), Divisor(columns)), plane, length, planes.inner, size)
     items = planes.outer * parts * columns * group.size
     launch = Launch(

@@ -4,6 +4,7 @@ import math
 
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
+from pyhipdnn._ops.conv import stems
 from pyhipdnn._ops.conv.blas import gpu
 from pyhipdnn._ops.conv.blas.geometry import NamedAxes
 from pyhipdnn._ops.conv.blas.host import on_host
@@ -12,8 +13,10 @@ from pyhipdnn._ops.conv.rewrites import plain
 
 
 def candidates(problem: Convolution, device: Device) -> list[Candidate]:
-    offer = gpu.candidates if device.traits.is_gpu else _on_cpu
-    return plain(problem, device).offers(lambda inner: offer(inner, device))
+    rewrite = plain(problem, device)
+    if not device.traits.is_gpu:
+        return rewrite.offers(lambda inner: _on_cpu(inner, device))
+    return stems.in_every_form(rewrite, lambda inner: gpu.candidates(inner, device), device)
 
 
 def least_seconds(problem: Convolution, device: Device) -> float:

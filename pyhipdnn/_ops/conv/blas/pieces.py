@@ -18,6 +18,8 @@ from pyhipdnn.kernels.lang.launch import Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 _MOST_PIECES = 4096
+_MANY_ENTRIES = 1 << 20
+"""A smaller matrix needs all its work-items to keep a GPU busy."""
 
 
 class Piece(NamedTuple):
@@ -75,13 +77,16 @@ def pieces(problem: Convolution, room: int, needed: Callable[[Piece], int]) -> I
         yield piece_at(problem, corner, tuple(min(b, n - at) for b, n, at in zip(block, extents, corner, strict=True)))
 
 
-def _channel_tile(problem: Convolution, image: Tensor, most: int) -> Tile:
+def _tile(problem: Convolution, image: Tensor, matrix: Tensor, most: int) -> Tile:
+    """Of images and channels."""
     lanes = 1
     if image.is_whole and image.steps[1] == 1:
         lanes = math.gcd(
             most, arguments.widest_chunk(image, [image], problem.filters.shape[1], image.steps[0], *image.steps[2:])
         )
-    return Tile((Axis(lanes),), lanes)
+    images = 4 if lanes > 1 else 8
+    is_large = image.shape[0] >= images and matrix.size >= _MANY_ENTRIES
+    return Tile((Axis(images if is_large else 1), Axis(lanes)), lanes)
 
 
 def _geometry(problem: Convolution, piece: Piece) -> tuple[tuple[int, int, int], ...]:
@@ -90,29 +95,34 @@ def _geometry(problem: Convolution, piece: Piece) -> tuple[tuple[int, int, int],
 
 def unfolding(problem: Convolution, piece: Piece, matrix: Tensor, device: Device) -> Candidate:
     image, (_, channels, *taps) = piece.image.tensor, five_axes(problem.filters.shape, 1)
-    tile, windows = _channel_tile(problem, image, 8), five_axes(piece.response.tensor.shape, 1)[2:]
-    axes = tuple(map(Divisor, (*windows, problem.groups, *taps, channels // tile.size)))
-    scalars = (axes, five_axes(image.shape, 1), view(image), _geometry(problem, piece))
+    tile, windows = _tile(problem, image, matrix, 8), five_axes(piece.response.tensor.shape, 1)[2:]
+    (images, lanes), batch = tile.shape, image.shape[0]
+    axes, entries = tuple(map(Divisor, (*windows, problem.groups, *taps, channels // lanes))), matrix.size // batch
+    scalars = (axes, five_axes(image.shape, 1), view(image), _geometry(problem, piece), entries)
     pointers = (arguments.memory(image, image), arguments.memory(matrix, matrix)._replace(rounds=False))
-    launch = Launch("unfolding.unfold", (tile,), pointers, scalars, matrix.size // tile.size)
-    return offer(
-        "unfold", launch, Work(matrix.nbytes + image.nbytes, tile.size * image.itemsize, tile.size, 150), device
-    )
+    items, largest = -(-batch // images) * entries // lanes, images * max(entries, abs(view(image)[0]))
+    launch = Launch("unfolding.unfold", (tile,), pointers, scalars, items, largest_index=largest)
+    work = Work(matrix.nbytes + image.nbytes, lanes * image.itemsize, tile.size, 140 + 10 * images)
+    return offer("unfold", launch, work, device)
 
 
 def folding(problem: Convolution, piece: Piece, matrix: Tensor, device: Device) -> Candidate:
     image, (_, channels, *taps) = piece.image.tensor, five_axes(problem.filters.shape, 1)
-    tile, windows = _channel_tile(problem, image, 4), five_axes(piece.response.tensor.shape, 1)[2:]
+    tile, windows = _tile(problem, image, matrix, 4), five_axes(piece.response.tensor.shape, 1)[2:]
+    (images, lanes), batch = tile.shape, image.shape[0]
     scalars = (
-        tuple(map(Divisor, (*five_axes(image.shape, 1)[2:], problem.groups, channels // tile.size))),
+        tuple(map(Divisor, (*five_axes(image.shape, 1)[2:], problem.groups, channels // lanes))),
         windows,
         tuple(taps),
         dense_steps((1, *windows, problem.groups, *taps, channels), range(9))[:-1],
         view(image),
         _geometry(problem, piece),
         tuple(map(Divisor, three_axes(problem.stride, 1))),
+        batch,
     )
     pointers = tuple(arguments.memory(tensor, tensor) for tensor in (matrix, image))
-    launch = Launch("unfolding.fold", (tile,), pointers, scalars, image.size // tile.size)
-    work = Work(matrix.nbytes + image.nbytes, tile.size * matrix.itemsize, 0, 100 + 40 * math.prod(taps))
+    items = -(-batch // images) * image.size // (batch * lanes)
+    largest = images * max(matrix.size // batch, abs(view(image)[0]))
+    launch = Launch("unfolding.fold", (tile,), pointers, scalars, items, largest_index=largest)
+    work = Work(matrix.nbytes + image.nbytes, lanes * matrix.itemsize, 0, 100 + (32 + 8 * images) * math.prod(taps))
     return offer("fold", launch, work, device)

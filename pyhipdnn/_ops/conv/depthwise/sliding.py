@@ -33,7 +33,7 @@ def candidates(layer: Layer) -> list[Candidate]:
     if not (row := _row(layer)):
         return []
     shapes, w = _shapes(layer, row.taps), layer.problem.filters
-    found = [tiled(layer, row, shape) for shape in shapes]
+    found = tiled(layer, row, shapes)
     if not layer.is_last or _are_filters_last(layer):
         return found
     # Otherwise each lane's weight lies in a cache line of its own.
@@ -41,7 +41,7 @@ def candidates(layer: Layer) -> list[Candidate]:
     inner, around = on_copies(layer.problem, {"w": Tensor.dense(w.dtype, w.shape, order)}, layer.device).named(
         "repacked"
     )
-    return found + [around(tiled(Layer(inner, layer.device, True), row, shape)) for shape in shapes]
+    return found + list(map(around, tiled(Layer(inner, layer.device, True), row, shapes)))
 
 
 def _row(layer: Layer) -> FilterRow | None:
@@ -134,22 +134,14 @@ def _slide(layer: Layer, axis: int) -> tuple[object, ...]:
     )
 
 
-def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
+def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[Candidate]:
     problem, x, taps, traits = layer.problem, layer.source, row.taps, layer.device.traits
-    (batch, channels, depth, height, width), lanes = layer.shape, shape[2] if layer.is_last else 1
-    source_lanes, chunk = lanes if layer.is_depthwise else 1, layer.lanes if layer.is_gpu else 1
-    source_chunk = math.gcd(chunk, source_lanes)
-    if layer.is_gpu and not layer.is_last:
-        source_chunk = layer.chunk(x, taps.advance(shape[1]), row.shift, row.step * (row.sections > 1))
-    result, source = _tiles(shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu)
-    space = (depth, result.axes[0].tiles_along(height), -(-width // shape[1]))
-    counts = (*space, -(-channels // lanes)) if layer.is_last else (channels, *space)
+    (batch, channels, depth, height, width), chunk = layer.shape, layer.lanes if layer.is_gpu else 1
     layers, rows = (-(-layer.window[a] // (layer.slides[a][0] if layer.is_transposed else 1)) for a in (0, 1))
     turns, are_filters_last = layer.summed * layers * row.sections, layer.is_last and _are_filters_last(layer)
     formula, operands = arguments.formula(getattr(problem, "activation", None), x), fused_operands(problem)
     views = (view(x), _weight_view(layer), view(operands[3]), view(problem.out))
     scalars = (
-        tuple(map(Divisor, counts)),
         (layer.source_shape, layer.shape),
         views,
         (Divisor(layer.per_group), layer.summed),
@@ -157,34 +149,54 @@ def tiled(layer: Layer, row: FilterRow, shape: tuple[int, ...]) -> Candidate:
         (_slide(layer, 0), _slide(layer, 1), (row.shift, row.step)),
         formula.parameters,
     )
-    launch = Launch(
-        "depthwise.sliding",
-        (
-            formula.name,
-            result,
-            source,
-            taps,
-            are_filters_last if layer.is_last else views[1][5] in (0, 1),
-            turns > 1 or x.rank == 5,
-            layer.window[2] - (row.sections - 1) * taps.length,
-        ),
-        tuple([arguments.known_memory(tensor, x, traits) for tensor in operands]),
-        scalars,
-        batch * math.prod(counts),
-        largest_index=4 * LONGEST_REACH * max(map(abs, views[0][3:] + views[1][5:] + views[2][3:] + views[3][3:])),
+    options = (
+        taps,
+        are_filters_last if layer.is_last else views[1][5] in (0, 1),
+        turns > 1 or x.rank == 5,
+        layer.window[2] - (row.sections - 1) * taps.length,
     )
-    weights, run = taps.length * lanes, (source_chunk if layer.is_gpu else source.shape[-1])
-    of_lanes = 16 * weights if not are_filters_last else weights if layer.is_gpu else 0
-    weight_moves = (3 if layer.is_gpu else 1) * taps.length + of_lanes * layer.is_last
-    source_moves = source.shape[1] if layer.is_last and not layer.is_gpu else 4 * source.size / run
+    pointers = tuple([arguments.known_memory(tensor, x, traits) for tensor in operands])
+    largest = 4 * LONGEST_REACH * max(map(abs, views[0][3:] + views[1][5:] + views[2][3:] + views[3][3:]))
+    along_rows = layer.is_gpu and not layer.is_last and layer.chunk(x, row.shift, row.step * (row.sections > 1))
+    nbytes, quicker, found = problem.nbytes, _in_order(layer), []
+    for shape in shapes:
+        lanes = shape[2] if layer.is_last else 1
+        source_lanes = lanes if layer.is_depthwise else 1
+        source_chunk = math.gcd(along_rows, taps.advance(shape[1])) if along_rows else math.gcd(chunk, source_lanes)
+        result, source = _tiles(shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu)
+        space = (depth, result.axes[0].tiles_along(height), -(-width // shape[1]))
+        counts = (*space, -(-channels // lanes)) if layer.is_last else (channels, *space)
+        launch = Launch(
+            "depthwise.sliding",
+            (formula.name, result, source, *options),
+            pointers,
+            (tuple(map(Divisor, counts)), *scalars),
+            batch * math.prod(counts),
+            largest_index=largest,
+        )
+        work = Work(
+            nbytes * (2 if quicker and shape not in quicker else 1),
+            (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize,
+            *_effort(result, source, taps, turns * rows, formula.operations, are_filters_last),
+        )
+        name = tile_name(result).removeprefix("1x" * layer.is_last)
+        found.append(on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, layer.device)))
+    return found
+
+
+@functools.lru_cache(256)
+def _effort(
+    result: Tile, source: Tile, taps: Taps, filter_rows: int, epilogue: int, are_filters_last: bool
+) -> tuple[float, float, int, float]:
+    """The fields of `Work` that describe one work-item."""
+    is_gpu, is_last = not result.ragged, len(result.axes) == 3
+    weights, run = taps.length * (result.shape[2] if is_last else 1), source.chunk if is_gpu else source.shape[-1]
+    of_lanes = 16 * weights if not are_filters_last else weights if is_gpu else 0
+    weight_moves = (3 if is_gpu else 1) * taps.length + of_lanes * is_last
+    source_moves = source.shape[1] if is_last and not is_gpu else 4 * source.size / run
     products = result.size * taps.length / (taps.stride if taps.is_transposed else 1)
-    shifted = 0 if layer.is_gpu or layer.is_last else products * taps.stride  # a CPU moves lanes for each tap
-    operations = turns * rows * (products + shifted + source.size) + result.size * (formula.operations + 2)
-    moves = 80 + 4 * shape[-2] + turns * rows * (source_moves + weight_moves)
-    slots, registers = _GPU_SLOTS if layer.is_gpu else 1, 24 + result.size + source.size + weights
-    access = (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize
-    quicker = _in_order(layer)
-    nbytes = problem.nbytes * (2 if quicker and shape not in quicker else 1)
-    work = Work(nbytes, access, slots * operations, slots * moves, registers, _DEPENDENT_SHARE)
-    name = tile_name(result).removeprefix("1x" * layer.is_last)
-    return on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, layer.device))
+    shifted = 0 if is_gpu or is_last else products * taps.stride  # a CPU moves lanes for each tap
+    operations = filter_rows * (products + shifted + source.size) + result.size * (epilogue + 2)
+    moves = 80 + 4 * result.shape[-2] + filter_rows * (source_moves + weight_moves)
+    slots = _GPU_SLOTS if is_gpu else 1
+    return slots * operations, slots * moves, 24 + result.size + source.size + weights, _DEPENDENT_SHARE
