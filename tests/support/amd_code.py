@@ -87,7 +87,7 @@ def check_wide_accesses(compiled, arch, dtype):
         if chunks and min(chunks) * ITEMSIZES[dtype] >= 16:
             narrows = ITEMSIZES[launch.pointers[-1].dtype] < ITEMSIZES[dtype]  # as a conversion to 16 bits does
             reduces = any(isinstance(option, Group | Course) for option in launch.options)  # it stores little
-            spreads = launch.factory.endswith("whole_planes_backward")  # it loads little
+            spreads = launch.factory.endswith(("whole_planes_backward", "unfold_rows"))  # few or unaligned loads
             wanted = {"load"} if narrows or reduces else {"store"} if spreads else {"load", "store"}
             assert wanted <= wide_accesses(code.binary, arch).keys(), launch.kernel
             seen.add(launch.factory.partition(".")[0])
