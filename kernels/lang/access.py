@@ -20,6 +20,7 @@ from .vectors import Vector
 _BYTE = ir.IntType(8)
 _MASKED_LANES = 16
 _FAR = 1 << 30
+_PAGE_BYTES, _CACHE_LINE_BYTES = 4096, 64
 
 
 class Bounds(NamedTuple):
@@ -81,7 +82,7 @@ class Access:
     def __init__(self, builder: Any, tile: Tile, kind: Pointer, address: Value, lane_stride: Value = None) -> None:
         self.builder, self.kind, self.address, self.lane_stride = builder, kind, address, lane_stride
         self.axis, self.ragged, self.has_shortcut = tile.axes[-1], tile.ragged, tile.ragged or tile.shortcut
-        self.fill, self.element = tile.fill, ELEMENTS[kind.precision]
+        self.fill, self.element, self.streams = tile.fill, ELEMENTS[kind.precision], tile.streams
         is_spread = self.axis.gap > 1 or lane_stride is not None
         self.is_masked = tile.ragged and hardware().has_masked_accesses and not is_spread
         self.chunk = 1 if is_spread or self.is_masked else min(tile.chunk, WIDEST_BYTES // kind.itemsize)
@@ -196,7 +197,14 @@ class Access:
         outside = [self._filled(lanes)] if value is None else []
         return guarded(self.builder, self._holds(line, first), lambda: self._transfer(*piece), lambda: outside)
 
+    def _ask_for_next_page(self, line: Line) -> None:
+        start = self.settled(line).origin
+        for distance in range(0, self.axis.elements * self.kind.itemsize, _CACHE_LINE_BYTES):
+            hardware().prefetch(self.builder, self.builder.add(start, I64(_PAGE_BYTES + distance)))
+
     def _transfer_all(self, lines: Sequence[Line], values: Sequence[Value]) -> list[Value]:
+        for line in lines if self.streams else ():
+            self._ask_for_next_page(line)
         if len(self.pieces) > 1:  # a row's pieces then lie at constant distances from one address
             lines = list(map(self.settled, lines))
         work = [

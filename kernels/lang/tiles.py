@@ -52,6 +52,8 @@ class Tile(NamedTuple):
     """What a load gives outside the array."""
     whole_rows: int = 0
     """In a flat array: so many first rows lie inside unless it is empty, and need no test of their own."""
+    streams: bool = False
+    """Whether a CPU asks its cache for what lies a page further on. By itself it loses track of several short rows."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -184,6 +184,13 @@ def test_the_cpu_takes_narrow_channels_last_in_columns(x, name):
     check(f"batchnorm x={x} {PARAMETERS.format(channels)} residual={x}", name, (cpu, cpu))
 
 
+@pytest.mark.parametrize("geometry", ["stride=2", "dilation=2"])
+def test_the_cpu_takes_two_vectors_of_each_pixel_for_a_small_filter_with_gaps(geometry):
+    cpu, text = CPU(), f"conv x=f32:2x40x9x11:last w=f32:40x1x3x3:4,4,480,160 groups=40 padding=1 {geometry}"
+    (kernel,) = check(text, f"depthwise-last-4x{cpu.traits.vector_bytes // 2}", (cpu, cpu), "extreme").kernels
+    assert kernel.options[1].streams
+
+
 @pytest.mark.parametrize("bits", [32, 64])
 def test_division_by_multiplication_is_exact(bits):
     top = 2 ** (bits - 1) - 1

@@ -74,7 +74,7 @@ def _usual_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list
             "pixels": (1, 1 if is_heavy else 4),
         }
         lanes = arguments.cpu_lanes(problem.x, traits) * (2 if layout.name == "lines" and not is_heavy else 1)
-        return [Tile((*map(Axis, rows[layout.name]), Axis(lanes)), ragged=True)]
+        return [Tile((*map(Axis, rows[layout.name]), Axis(lanes)), ragged=True, streams=problem.mode == "within")]
     chunk = arguments.widest_chunk(problem.x, problem.operands, layout.shape[-1])
     if layout.name == "planes":
         return _planes(problem, layout.shape[1], chunk, traits.wave)

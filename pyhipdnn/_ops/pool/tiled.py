@@ -44,7 +44,8 @@ def _tiles(share: Share, slides: tuple[SlidingWindow, ...], is_backward: bool, c
         pooled = [Axis(count) for _, count in pairs]
         image = [slide.elements_of(Axis(count)) for slide, count in pairs]
     both = zip((image, pooled), chunks or (1, 1), strict=True)
-    return [Tile(tuple(axes), chunk, ragged=not chunks, shortcut=share.shortcut) for axes, chunk in both]
+    is_cpu = not chunks
+    return [Tile(tuple(axes), chunk, ragged=is_cpu, shortcut=share.shortcut, streams=is_cpu) for axes, chunk in both]
 
 
 def _chunks(problem: Pooling, share: Share, is_last: bool) -> tuple[int, ...]:

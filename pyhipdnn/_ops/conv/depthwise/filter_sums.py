@@ -80,9 +80,9 @@ def summed(layer: Layer, division: Division) -> Candidate:
     if layer.is_gpu and not layer.is_last:
         step = columns.length * columns.dilation * (sections[2] > 1)
         source_chunk = layer.chunk(x, columns.advance(wide), slides[2][1], step)
-    gradients = Tile((Axis(tall), Axis(wide), *map(Axis, channels)), chunk, not layer.is_gpu)
+    gradients = Tile((Axis(tall), Axis(wide), *map(Axis, channels)), chunk, not layer.is_gpu, streams=layer.streams)
     axes = rows.source(tall, are_lanes=False), columns.source(wide, are_lanes=not layer.is_last)
-    source = Tile((*axes, *[Axis(source_lanes)] * layer.is_last), source_chunk, not layer.is_gpu)
+    source = Tile((*axes, *[Axis(source_lanes)] * layer.is_last), source_chunk, not layer.is_gpu, streams=layer.streams)
     spread = 1 if layer.is_gpu or layer.is_last else wide
 
     counts = (depth, -(-height // tall), -(-width // wide))

@@ -28,6 +28,14 @@ class Layer:
         self.name = f"{'depthwise' if problem.filters.shape[1] == 1 else 'stem'}-{'last' if is_last else 'first'}"
         self.lanes = self._lanes()
         """On a GPU, the most elements of `tiled` in one access. On a CPU, those in a vector. 0 if none suits."""
+        self.streams = not self.is_gpu and (not is_last or self._waits_for_memory())
+        """For its tiles."""
+
+    def _waits_for_memory(self) -> bool:
+        """A small filter with a stride or a dilation does little with each element that it loads."""
+        (stride, _, dilation), is_forward = self.slides[1], self.problem.direction == "forward"
+        is_small = self.is_depthwise and self.window[2] <= 3 and self.shape[1] >= 2 * self.lanes
+        return is_forward and is_small and stride * dilation > 1
 
     def _lanes(self) -> int:
         # Lanes that are not all of one group must each be a whole group.

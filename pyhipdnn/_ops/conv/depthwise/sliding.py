@@ -72,15 +72,8 @@ def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
 def _on_cpu(layer: Layer) -> list[tuple[int, ...]]:
     lanes, width = layer.lanes, layer.shape[4]
     if layer.is_last:
-        return [(1, 8, lanes), *[(1, 7, lanes)] * (width % 7 == 0), *_in_order(layer)]
-    return [(4, lanes), *[(7, 8)] * (width <= 8), *[(4, 2 * lanes)] * (width > lanes), *_in_order(layer)]
-
-
-def _in_order(layer: Layer) -> list[tuple[int, ...]]:
-    """A small filter with a stride waits for a CPU's memory, which is twice as quick for a tile that jumps little."""
-    if layer.is_gpu or layer.is_transposed or not layer.is_depthwise or layer.slides[1][0] == 1 or layer.window[2] > 3:
-        return []
-    return [(1, 2, layer.lanes)] if layer.is_last else [(1, 2 * layer.lanes)] * (layer.shape[4] > layer.lanes)
+        return [(1, 8, lanes), *[(1, 7, lanes)] * (width % 7 == 0), *[(1, 4, 2 * lanes)] * layer.streams]
+    return [(4, lanes), *[(7, 8)] * (width <= 8), *[(4, 2 * lanes)] * (width > lanes)]
 
 
 def _on_gpu(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
@@ -158,12 +151,14 @@ def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[C
     pointers = tuple([arguments.known_memory(tensor, x, traits) for tensor in operands])
     largest = 4 * LONGEST_REACH * max(map(abs, views[0][3:] + views[1][5:] + views[2][3:] + views[3][3:]))
     along_rows = layer.is_gpu and not layer.is_last and layer.chunk(x, row.shift, row.step * (row.sections > 1))
-    nbytes, quicker, found = problem.nbytes, _in_order(layer), []
+    nbytes, found = problem.nbytes, []
     for shape in shapes:
         lanes = shape[2] if layer.is_last else 1
         source_lanes = lanes if layer.is_depthwise else 1
         source_chunk = math.gcd(along_rows, taps.advance(shape[1])) if along_rows else math.gcd(chunk, source_lanes)
         result, source = _tiles(shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu)
+        if layer.streams:
+            result, source = result._replace(streams=True), source._replace(streams=True)
         space = (depth, result.axes[0].tiles_along(height), -(-width // shape[1]))
         counts = (*space, -(-channels // lanes)) if layer.is_last else (channels, *space)
         launch = Launch(
@@ -175,7 +170,7 @@ def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[C
             largest_index=largest,
         )
         work = Work(
-            nbytes * (2 if quicker and shape not in quicker else 1),
+            nbytes * (2 if layer.streams and lanes == layer.lanes else 1),  # one cache line of each pixel is slow
             (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize,
             *_effort(result, source, taps, turns * rows, formula.operations, are_filters_last),
         )
