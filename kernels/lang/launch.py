@@ -124,7 +124,14 @@ def _outline(scalars: tuple[Any, ...], flat: list[Any]) -> tuple[Any, ...]:
     if _SCALARS.issuperset(kinds := tuple(map(type, scalars))):
         flat += scalars
         return kinds
-    return tuple([_outline(each, flat) if isinstance(each, tuple) else _outline((each,), flat)[0] for each in scalars])
+    outline: list[Any] = []
+    for each in scalars:
+        if isinstance(each, tuple):
+            outline.append(_outline(each, flat))
+        else:
+            outline.append(type(each))
+            flat.append(each)
+    return tuple(outline)
 
 
 class Launch:

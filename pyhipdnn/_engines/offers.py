@@ -51,7 +51,7 @@ def estimate(work: Work, items: int, traits: Traits) -> float:
 
 
 class _KernelOf(Sequence[Kernel]):
-    """Nobody asks for the kernel of a candidate that loses, which spares a new shape the work of naming it."""
+    """It is worked out only when asked for, which spares a new shape that work for most candidates that lose."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch

@@ -6,10 +6,11 @@ import dataclasses
 from pyhipdnn._core import checks
 from pyhipdnn._core.errors import NotSupportedError
 from pyhipdnn._core.problem import Problem
+from pyhipdnn._costs import known_costs
 from pyhipdnn._devices import Device, required_device
 from pyhipdnn._engines import Candidate
 from pyhipdnn._engines.registry import engines
-from pyhipdnn._planning.choice import choose, named_engines, survey
+from pyhipdnn._planning.choice import choose, named_engines, preference, survey
 from pyhipdnn._planning.prepared import policy
 from pyhipdnn.graph._description import Description
 from pyhipdnn.graph._lowering import lower
@@ -103,6 +104,10 @@ def _ready(step: Step, problem: Problem, device: Device, engine: str | None, spa
         if policy.tuner:
             policy.tuner(problem, device, engine)
         cost, run = choose(problem, device, engine)
+        if spare is not None and cost.candidate.workspace_size > spare:  # only some operators have a limit of their own
+            fitting = [c for c in survey(problem, device, engine).candidates if c.workspace_size <= spare]
+            if fitting:
+                cost, run = choose(problem, device, str(preference(problem, known_costs(device), fitting)[0].candidate))
     except NotSupportedError as error:
         raise NotSupportedError(f"{step.nodes[0]}: {error}") from None
     if spare is not None and (needed := cost.candidate.workspace_size) > spare:

@@ -1,5 +1,6 @@
 """Plans of many nodes: a ResNet block, the workspace, capture, and how planning grows."""
 
+import contextlib
 import cProfile
 import pstats
 import tracemalloc
@@ -21,7 +22,7 @@ from graph_oracle import (
 
 import pyhipdnn
 from pyhipdnn._planning.prepared import policy
-from pyhipdnn.graph import Graph
+from pyhipdnn.graph import Graph, _building
 
 NORM = "batchnorm_inference_variance_ext"
 
@@ -105,6 +106,13 @@ def test_the_workspace_limit_covers_virtual_tensors_and_engines(device):
     assert check(graph, device, workspace_limit=virtual, deterministic=True).workspace_size == virtual
     with pytest.raises(pyhipdnn.NotSupportedError, match=f"need {virtual} bytes, above workspace_limit={virtual - 1}"):
         graph.build(device.kind, workspace_limit=virtual - 1)
+
+
+@pytest.mark.parametrize(("spare", "name"), [(None, "whole-16x4-of4-parts"), (0, "whole-8x1-of1")])
+def test_a_step_with_no_limit_of_its_own_takes_a_candidate_that_fits(spare, name, cpu_with_a_gpus_tiles, monkeypatch):
+    gpu, problem = cpu_with_a_gpus_tiles[1], pyhipdnn.Problem.parse("avg_pool x=f16:512x255x35x35:last window=35")
+    monkeypatch.setattr(gpu, "selected", contextlib.nullcontext)
+    assert _building._ready(None, problem, gpu, "numba", spare).name == name
 
 
 def test_the_tuner_sees_each_distinct_problem_with_its_policy(monkeypatch):

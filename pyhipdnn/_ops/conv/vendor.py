@@ -167,7 +167,7 @@ def candidates(vendor: Vendor, problem: Convolution) -> list[Candidate]:
 
 
 def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Candidate]:
-    """Only a measurement makes a call unfold a stem's rows."""
+    """It has a stem's rows unfolded only if a measurement favours that."""
     method = favourite.removesuffix(f"-{stems.SUFFIX}")
     form = _forms(vendor, problem)[0 if method == favourite else -1]
     return form.offers(functools.partial(_likeliest_methods, vendor, method))

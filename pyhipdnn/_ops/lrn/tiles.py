@@ -120,15 +120,10 @@ def walks(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[Descen
 def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: Traits) -> list[Descent]:
     """A strip repeats the work along its sides, so it is wide and long if that leaves the GPU enough of them."""
     is_narrow, is_16_bit, (_, height, *_) = problem.size <= 3, problem.x.itemsize == 2, layout.shape
-    if layout.name == "squares":
-        narrow = _tile(chunk, 2, 4)
-        columns = (3 if is_narrow else 7 if layout.shape[2] > _LONG_ROW else 5) if chunk == 1 else 4 if is_narrow else 8
-        wide = _tile(chunk, 2, columns) if is_16_bit else narrow
-    else:
-        columns = 7 if is_16_bit or is_narrow else 5
-        narrow, wide = (_tile(chunk, 2, n, min(chunk, 2) if is_narrow and is_16_bit else 1) for n in (4, columns))
+    lanes = () if layout.name == "squares" else (min(chunk, 2) if is_narrow and is_16_bit else 1,)
+    wide = _tile(chunk, 2, _columns_of_a_wide_strip(problem, layout, chunk), *lanes)
     if problem.x.size < traits.units * _BUSY_ITEMS_PER_UNIT * _SHORT_STRIP * wide.size // 2:
-        return [Descent(narrow, _SHORT_STRIP // 2)]
+        return [Descent(_tile(chunk, 2, 4, *lanes), _SHORT_STRIP // 2)]
     has_many_channels = layout.name == "pixels" and layout.shape[-1] >= MANY_CHANNELS
     strips = -(-traits.units * _BUSY_ITEMS_PER_UNIT * height * wide.size // (2 * problem.x.size))
     steps = min(-(-height // (2 * strips)), _LONG_STRIP // 2)
@@ -140,6 +135,17 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
         steps = _steps_in_full_waves(wide, layout, traits)
     in_pairs = is_16_bit and layout.name == "squares" and chunk == 1 and problem.out.alignment >= 4
     return [Descent(wide._replace(shortcut=has_many_channels), steps, looks_ahead=True, in_pairs=in_pairs)]
+
+
+def _columns_of_a_wide_strip(problem: LRNProblem, layout: DenseView, chunk: int) -> int:
+    is_narrow, is_16_bit = problem.size <= 3, problem.x.itemsize == 2
+    if layout.name == "pixels":
+        return 7 if is_16_bit or is_narrow else 5
+    if not is_16_bit:
+        return 4
+    if chunk > 1:
+        return 4 if is_narrow else 8
+    return 3 if is_narrow else 7 if layout.shape[2] > _LONG_ROW else 5  # odd, for stores in pairs
 
 
 def _steps_in_full_waves(tile: Tile, layout: DenseView, traits: Traits) -> int:

@@ -51,9 +51,10 @@ def _of_pixels(problem: Pooling, lanes: int) -> Share:
     """Indices take registers, so they want small tiles. A search wants large ones, which repeat less of it."""
     itemsize, has_indices = problem.first.itemsize, "indices" in touched(problem)
     half, pair = min(lanes, 8 // itemsize), min(lanes, 2, 8 // itemsize)
-    if problem.windows[-1].advance > 1:
+    if (across := problem.windows[-1]).advance > 1:
         if searches(problem):
-            return Share(2, 2 if pair > 1 or itemsize > 2 else 4, half, shortcut=True)
+            is_wide = lanes * itemsize == 2 and across.span > across.advance
+            return Share(2, 4 if is_wide else 2, half, shortcut=True)
         if problem.is_backward:
             return Share(2 if lanes * itemsize == 2 else 1, 1, half)
         if lanes == 1:

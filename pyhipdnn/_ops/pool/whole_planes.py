@@ -23,6 +23,8 @@ _BUSY_ITEMS_PER_UNIT = 448
 _STEPS_WORTH_A_PART = 4
 _PLANE_WORTH_FOLDING, _MOST_FOLDED_CHANNELS = 1024, 1 << 16
 """With more channels, a lane could not find its pixel by a division of floats."""
+_SPLIT_SECTORS = 1.1
+"""What a GPU's bytes count for where channels are odd, so that a wave's accesses begin and end within sectors."""
 
 
 class Traversal(NamedTuple):
@@ -37,7 +39,8 @@ def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candida
         return []
     if problem.is_backward:
         return backward(problem, planes, _written_tile(problem, planes, device.traits), device)
-    return [forward(problem, planes, _traversal(problem, planes, device.traits), device)]
+    traversals = _traversal(problem, planes, device.traits), *_folded(problem, planes, device.traits)
+    return [forward(problem, planes, traversal, device) for traversal in traversals]
 
 
 def _chunk(problem: Pooling, planes: Planes) -> int:
@@ -52,8 +55,6 @@ def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
         vectors = 4 if planes.inner >= 4 * vector else 1  # of one pixel, so that memory is read in long runs
         return Traversal(Tile((Axis(4), Axis(vectors * vector)), ragged=True), Group())
     lanes, plane, busy = _chunk(problem, planes), plane_size(problem), traits.units * _BUSY_ITEMS_PER_UNIT
-    if lanes == 1 and planes.inner > 1 and (folded := _folded(problem, planes)):
-        return folded
     if planes.inner > 1:
         tile, columns = Tile((Axis(8), Axis(lanes)), lanes), planes.inner // lanes
         gap = min(arguments.power_of_two(columns), 8 if lanes > 1 else 32)
@@ -68,14 +69,15 @@ def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
     )
 
 
-def _folded(problem: Pooling, planes: Planes) -> Traversal | None:
+def _folded(problem: Pooling, planes: Planes, traits: Traits) -> list[Traversal]:
     """For large planes of odd channels."""
     x, is_suited = problem.first, plane_size(problem) >= _PLANE_WORTH_FOLDING and planes.inner <= _MOST_FOLDED_CHANNELS
-    if not is_suited or (widest := arguments.widest_chunk(x, [x])) < 4:
-        return None
+    has_narrow_accesses = traits.is_gpu and planes.inner > 1 and _chunk(problem, planes) == 1
+    if not (is_suited and has_narrow_accesses) or (widest := arguments.widest_chunk(x, [x])) < 4:
+        return []
     gap = min(arguments.power_of_two(planes.inner), 32)
     rows, lanes, size = (4, widest, MAX_BLOCK // gap) if gap < 32 else (16, 4, 4) if x.itemsize == 2 else (8, 4, 8)
-    return Traversal(Tile((Axis(rows), Axis(lanes)), lanes, ragged=x.size % lanes > 0), Group(size, gap), lanes)
+    return [Traversal(Tile((Axis(rows), Axis(lanes)), lanes, ragged=x.size % lanes > 0), Group(size, gap), lanes)]
 
 
 def _parts(problem: Pooling, planes: Planes, traversal: Traversal, traits: Traits) -> int:
@@ -139,7 +141,8 @@ def _reduce(
         largest_index=tile.size * group.size * planes.inner,
     )
     each, itemsize = size / items, problem.first.itemsize
-    work = Work(size * itemsize, tile.chunk * itemsize, 2 * each, 80 + 6 * each / lanes, 24 + tile.size, 0.25)
+    nbytes = size * itemsize * (_SPLIT_SECTORS if is_last and lanes == 1 else 1)
+    work = Work(nbytes, tile.chunk * itemsize, 2 * each, 80 + 6 * each / lanes, 24 + tile.size, 0.25)
     return offer(f"whole-{tile_name(tile)}-of{group.size}", launch, work, device)
 
 
