@@ -12,6 +12,8 @@ from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices import Device
 
 CACHE_MULTIPLE, MOST_SETS = 4, 128
+FEWEST_SETS_ON_GPU, HUGE_BYTES = 4, 1 << 30
+"""A kernel can ask the cache to keep lines, or begin where it last ended. So even large arrays take turns."""
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 4e-2}
 """In the norm, and wide enough for peers that compute in 16 bits. `pyhipdnn verify` holds ours to the real bound."""
 SLACK = 1 << 20
@@ -49,7 +51,8 @@ def empty(tensor: Tensor, device: Device) -> Any:
 
 
 def set_count(nbytes: int, device: Device) -> int:
-    return min(math.ceil(CACHE_MULTIPLE * device.traits.cache_bytes / nbytes), MOST_SETS)
+    fewest = FEWEST_SETS_ON_GPU if device.kind == "gpu" and nbytes < HUGE_BYTES else 1
+    return min(max(math.ceil(CACHE_MULTIPLE * device.traits.cache_bytes / nbytes), fewest), MOST_SETS)
 
 
 def inputs(problem: Problem, device: Device) -> list[Any]:
