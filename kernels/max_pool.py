@@ -17,6 +17,8 @@ from .lang.reductions import first_layer, lane_maximum, lane_minimum, layer_maxi
 from .lang.shapes import filled, taken, windows
 from .lang.tiles import Group, Tile
 from .pooling import (
+    INT32,
+    NOWHERE,
     Slides,
     coordinates,
     covering,
@@ -30,8 +32,7 @@ from .pooling import (
     windows_around,
 )
 
-_NOWHERE = 2**31 - 1
-_INT32, _INT64, _FLOAT64 = Static("int32"), Static("int64"), Static("float64")
+_INT64, _FLOAT64 = Static("int64"), Static("float64")
 
 
 @inlined
@@ -41,7 +42,7 @@ def is_best(values: Pack, best: Pack) -> Pack:
 
 @inlined
 def _narrowed(offsets: Pack) -> Pack:
-    return where((offsets >= 0) & (offsets < _NOWHERE), converted(offsets, _INT32), -1)
+    return where((offsets >= 0) & (offsets < NOWHERE), converted(offsets, INT32), -1)
 
 
 def _maxima_with_positions(image: Tile, slides: Slides) -> Any:
@@ -109,15 +110,15 @@ def _search(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indic
     part_of, first_of, period, read, row, result = plane_reader(
         shape._replace(fill=-math.inf), group, is_last, is_skewed
     )
-    read_labels = plane_reader(shape._replace(fill=_NOWHERE), group, is_last, False).read
-    own, nowhere = Static(group), Static([_NOWHERE] * shape.shape[1])
+    read_labels = plane_reader(shape._replace(fill=NOWHERE), group, is_last, False).read
+    own, nowhere = Static(group), Static([NOWHERE] * shape.shape[1])
     highest, lowest = (_same, _same) if is_last else (lane_maximum, lane_minimum)
     # Keeping a winner for each lane would cost more than joining the lanes of each tile.
     joined = highest if has_indices else _same
 
     @inlined
     def earliest(values: Pack, best: Pack, positions: Pack) -> Pack:
-        return lowest(layer_minimum(where(is_best(values, best), positions, _NOWHERE)))
+        return lowest(layer_minimum(where(is_best(values, best), positions, NOWHERE)))
 
     @inlined
     def search(item: int, x: Pointer, labels: Pointer, y: Pointer, indices: Pointer, grid: Scalars) -> None:
@@ -131,18 +132,16 @@ def _search(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indic
                 better = maximum(best, newest)
                 if has_indices:
                     if is_labelled:
-                        found = earliest(
-                            values, newest, converted(read_labels(labels, part, position, grid)[0], _INT32)
-                        )
+                        found = earliest(values, newest, converted(read_labels(labels, part, position, grid)[0], INT32))
                     else:
                         found = maximum(earliest(values, newest, offsets) + first, 0)
-                    winners = where(is_best(best, better), winners, _NOWHERE)
-                    winners = minimum(winners, where(is_best(newest, better), found, _NOWHERE))
+                    winners = where(is_best(best, better), winners, NOWHERE)
+                    winners = minimum(winners, where(is_best(newest, better), found, NOWHERE))
                 best, position = better, position + period
             member += 1
         overall = group_maximum(own, item, highest(best))
         if has_indices:
-            winner = group_minimum(own, item, lowest(where(is_best(best, overall), winners, _NOWHERE)))
+            winner = group_minimum(own, item, lowest(where(is_best(best, overall), winners, NOWHERE)))
             if is_leader(own, item):
                 store(result, indices, part[3], winner)
         if is_leader(own, item):

@@ -16,10 +16,8 @@ from .lang.reductions import layer_maximum
 from .lang.shapes import crop, filled, padded, sent_to_first, stacked, taken, windows
 from .lang.tiles import Tile
 from .max_pool import is_best
-from .pooling import Slides, sliding, tile_places
+from .pooling import NOWHERE, Slides, sliding, tile_places
 from .walks import AHEAD, hinter, in_row, of_rows
-
-_FAR = 2**31 - 1
 
 
 def _around(image: Tile, pooled: Tile, slides: Slides) -> Tile:
@@ -34,11 +32,14 @@ def _own_part(around: Tile, image: Tile) -> Static:
     return Static(([list(map(found.get, axis.offsets)) for found, axis in zip(numbers, image.axes, strict=True)], 0.0))
 
 
+def _offsets_before(axis: int, tile: Tile) -> Static:
+    """Only what lies before a tile can be padding that comes first. A compiler drops the other comparisons."""
+    return along(axis, tile, (offset if offset < 0 else NOWHERE for offset in tile.axes[axis].offsets))
+
+
 def _gradient_along(axis: int, around: Tile, slides: Slides) -> Any:
     """A function that gives the gradient of a maximum along one axis alone, for the values of a tile `around`."""
-    # Only what lies before the tile can be padding that comes first. A compiler drops the other comparisons.
-    offsets = along(axis, around, (offset if offset < 0 else _FAR for offset in around.axes[axis].offsets))
-    shifts = sliding(axis, slides)
+    offsets, shifts = _offsets_before(axis, around), sliding(axis, slides)
 
     @inlined
     def gradient(gradients: Pack, values: Pack, position: int) -> Pack:
@@ -66,8 +67,7 @@ def tiled(image: Tile, pooled: Tile, slides: Slides) -> Any:
 
 def _ranker(rows: Static) -> Any:
     """A function that gives the `ranks` of the values at a place. Padding before the array would win a tie."""
-    tops = along(0, rows.value, rows.value.axes[0].offsets)
-    lefts = along(1, rows.value, (offset if offset < 0 else _FAR for offset in rows.value.axes[1].offsets))
+    tops, lefts = along(0, rows.value, rows.value.axes[0].offsets), _offsets_before(1, rows.value)
 
     @inlined
     def ranked(values: Pack, place: Scalars) -> Pack:

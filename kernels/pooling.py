@@ -18,7 +18,9 @@ from .lang.tiles import Axis, Group, SlidingWindow, Tile
 
 Slides = tuple[SlidingWindow, ...]
 """One for each axis of a tile."""
-_INT32, _FAR = Static("int32"), 2**31 - 1
+NOWHERE = 2**31 - 1
+"""A position beyond every plane."""
+INT32 = Static("int32")
 
 
 def sliding(axis: int, windows: Slides) -> Static:
@@ -71,7 +73,7 @@ def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> P
     row = shape._replace(axes=(Axis(lanes, may_start_outside=True),))
     tile = Static(shape._replace(axes=(Axis(rows, gap=group.size), row.axes[0])) if is_last else shape)
     offsets = Static([[n * between_rows + lane for lane in range(unit)] for n in range(rows)])
-    early_offsets = Static([offsets.value[0], *[[_FAR] * unit] * (rows - 1)])  # only the first row can start early
+    early_offsets = Static([offsets.value[0], *[[NOWHERE] * unit] * (rows - 1)])  # only the first row can start early
 
     @inlined
     def part(item: int, grid: Scalars) -> Scalars:
@@ -133,7 +135,7 @@ def _folded_reader(shape: Tile, group: Group) -> PlaneReader:
         width, pixel = lanes * channels, position * lanes - skew
         end = min(start + row_count * width, size)
         values = load_flat(tile, x, (start + position * width + element, group.size * width, end))
-        offsets = integers(pixels) + converted((integers(numbers) + element + 0.5) / channels, _INT32)
+        offsets = integers(pixels) + converted((integers(numbers) + element + 0.5) / channels, INT32)
         if pixel < 0 or pixel + span > pixel_count:
             values = where((offsets >= -pixel) & (offsets < pixel_count - pixel), values, fill)
         return values, offsets, origin + pixel

@@ -169,7 +169,7 @@ def candidates(vendor: Vendor, problem: Convolution) -> list[Candidate]:
 def shortlist(vendor: Vendor, problem: Convolution, favourite: str) -> list[Candidate]:
     """It has a stem's rows unfolded only if a measurement favours that."""
     method = favourite.removesuffix(f"-{stems.SUFFIX}")
-    form = _forms(vendor, problem)[0 if method == favourite else -1]
+    form = _for_library(vendor, problem) if method == favourite else _forms(vendor, problem)[-1]
     return form.offers(functools.partial(_likeliest_methods, vendor, method))
 
 

@@ -170,7 +170,7 @@ def buffered_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> li
         return [(_with_whole(_tile(1, height, 1), 0), LocalRoom(128, 21 << 10))]
     if _is_tiny(layout):
         return [(_with_whole(_tile(1, height, width), 0, 1), LocalRoom(64, 9_700))]
-    return [(_with_whole(_tile(1, height, 2), 0), LocalRoom(64, 12_232))]
+    return [(_with_whole(_tile(1, height, 2), 0), LocalRoom(64, 12_232))]  # 18 planes of 13x13; more room was slower
 
 
 def _has_small_planes(problem: LRNProblem, layout: DenseView) -> bool:

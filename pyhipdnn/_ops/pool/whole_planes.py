@@ -62,7 +62,8 @@ def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
         size = min(size, arguments.power_of_two(-(-plane // 8)))
         return Traversal(tile, Group(size, gap if size > 1 else 1))
     tile = Tile((Axis(4 if plane % lanes else 8), Axis(lanes)), lanes, ragged=problem.image.size % lanes > 0)
-    if lanes == 8 and plane % lanes and "indices" in touched(problem) and (rows := (plane + 6) // lanes + 1) <= 8:
+    rows = -(-(plane + lanes - 1) // lanes)  # of a whole plane, whose first load may start early
+    if lanes == 8 and plane % lanes and "indices" in touched(problem) and rows <= 8:
         return Traversal(tile._replace(axes=(Axis(rows), Axis(lanes))), Group())  # a group's search would cost more
     return Traversal(
         tile, Group(min(arguments.power_of_two(-(-plane // tile.size)), 32 if planes.outer * 32 >= busy else 128))

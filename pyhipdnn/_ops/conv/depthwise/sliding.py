@@ -107,14 +107,22 @@ def _are_filters_last(layer: Layer) -> bool:
 
 @functools.lru_cache(256)
 def _tiles(
-    shape: tuple[int, ...], taps: Taps, stride: int, chunk: int, source_chunk: int, source_lanes: int, is_ragged: bool
+    shape: tuple[int, ...],
+    taps: Taps,
+    stride: int,
+    chunk: int,
+    source_chunk: int,
+    source_lanes: int,
+    is_ragged: bool,
+    streams: bool,
 ) -> tuple[Tile, Tile]:
     """Of the result and of the source. `stride` is the rows'."""
     tall, wide, *lanes = shape
     gaps = (1, 1) if tall == 1 else (stride, 1) if taps.is_transposed else (1, stride)
-    result = Tile((Axis(tall, gap=gaps[0]), Axis(wide), *map(Axis, lanes)), math.gcd(chunk, shape[-1]), is_ragged)
+    own = Axis(tall, gap=gaps[0]), Axis(wide), *map(Axis, lanes)
+    result = Tile(own, math.gcd(chunk, shape[-1]), is_ragged, streams=streams)
     axes = Axis(tall, gap=gaps[1], may_start_outside=not lanes), taps.source(wide, are_lanes=not lanes)
-    return result, Tile((*axes, *[Axis(source_lanes)] * len(lanes)), source_chunk, is_ragged)
+    return result, Tile((*axes, *[Axis(source_lanes)] * len(lanes)), source_chunk, is_ragged, streams=streams)
 
 
 def _slide(layer: Layer, axis: int) -> tuple[object, ...]:
@@ -156,9 +164,9 @@ def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[C
         lanes = shape[2] if layer.is_last else 1
         source_lanes = lanes if layer.is_depthwise else 1
         source_chunk = math.gcd(along_rows, taps.advance(shape[1])) if along_rows else math.gcd(chunk, source_lanes)
-        result, source = _tiles(shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu)
-        if layer.streams:
-            result, source = result._replace(streams=True), source._replace(streams=True)
+        result, source = _tiles(
+            shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu, layer.streams
+        )
         space = (depth, result.axes[0].tiles_along(height), -(-width // shape[1]))
         counts = (*space, -(-channels // lanes)) if layer.is_last else (channels, *space)
         launch = Launch(
