@@ -38,6 +38,15 @@ def length_of(part: Scalars) -> Any:
 
 
 @inlined
+def later(part: Scalars, grid: Scalars) -> Scalars:
+    """For `expect`: what a later group will hold. It is empty beyond the array, or if the launch has no distance."""
+    _, outers, width, extent, _, _, _, ahead = grid
+    start = part[_START] + ahead
+    exists = (ahead != 0) & (start >= 0) & (start < outers * width * extent)
+    return (start, part[_LOW], short(part[_HIGH] * exists)) + part[_LINE:]  # noqa: RUF005 (for Numba)
+
+
+@inlined
 def by_line(pointer: Pointer, numbers: Scalars, stride: int, absent: Any) -> Pack:
     """A row of parameters, for a walker's `numbers`."""
     return gather(ONE_ELEMENT, pointer, numbers, stride, absent)
@@ -96,11 +105,12 @@ def walker(course: Course) -> LineWalker:
     row_offsets = Static([[n * between_rows] for n in range(rows)])
     hints, whole_rows_end = -(-shape.size // max(look_ahead, 1)), shape.whole_rows * between_rows
     row_starts = Static(Tile((Axis(rows), Axis())))
+    neighbours, lane_bits = max(look_ahead // lanes, 1), lanes.bit_length() - 1
     line_count, line_offsets = Static(lines), Static(list(range(lines if shape.ragged else 1)))
 
     @inlined
     def locate(item: int, grid: Scalars) -> Scalars:
-        counts, outers, width, extent, length, parts, last_item = grid
+        counts, outers, width, extent, length, parts, last_item, _ = grid
         # Whole blocks change places, and each keeps its own order.
         number = group_number(own, last_item - (item ^ (MAX_BLOCK - 1)) if is_reversed else item)
         outer, slower, faster = unravel(number, counts)
@@ -167,11 +177,16 @@ def walker(course: Course) -> LineWalker:
 
     @inlined
     def expect(pointer: Pointer, item: int, part: Scalars) -> None:
-        if look_ahead:
+        if look_ahead and is_held:
+            member = members(own, item)[0]
             for number in range(hints):
-                at = (number * (last_member + 1) + members(own, item)[0]) * look_ahead
+                if goes_down:  # neighbours share the cache's lines, so each asks for another row
+                    at = (number * neighbours + (part[_LINE] >> lane_bits & (neighbours - 1))) * between_rows + member
+                    offset = at * part[_WIDTH] + part[_LINE]
+                else:
+                    at = offset = (number * (last_member + 1) + member) * look_ahead
                 if at < part[_HIGH]:
-                    prefetch_on_gpu(ONE_ELEMENT, pointer, (part[_START] + at, ((0, 1),)))
+                    prefetch_on_gpu(ONE_ELEMENT, pointer, (part[_START] + offset, ((0, 1),)))
 
     @inlined
     def reread(held: Scalars, part: Scalars, turn: int) -> Pack:

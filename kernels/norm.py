@@ -16,7 +16,7 @@ from .lang.memory import present
 from .lang.packs import Static, inlined, like, where
 from .lang.shapes import filled
 from .lang.tiles import Course
-from .lines import BUNDLE, ONE, ZERO, by_line, walker
+from .lines import BUNDLE, ONE, ZERO, by_line, later, walker
 from .moments import of_whole_lines
 
 # `lookups` has the `numbers` of the statistics and of the channels, and then these strides.
@@ -69,13 +69,14 @@ def forward(course: Course, has_whole_lines: bool, is_centred: bool, weighs_posi
     lines, apply, statistics = walker(course), formula(name), _statistics(course, has_whole_lines, is_centred)
     locate, turns, hold, reread, write = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
     read, numbers, by_position, weighed = lines.read, lines.numbers, lines.by_position, _weigher(course)
-    row = lines.row
+    row, expect = lines.row, lines.expect
 
     def body(
         item: int, x: Pointer, weight: Pointer, bias: Pointer, residual: Pointer, centres: Pointer, rests: Pointer,
         inverses: Pointer, y: Pointer, grid: Scalars, lookups: Scalars, eps: float, p: Parameters,
     ) -> None:  # fmt: skip
         part = locate(item, grid)
+        expect(x, item, later(part, grid))
         held = hold(x, item, part)
         if not weighs_positions:  # these loads go first, since none can pass a group's waiting
             weights, biases = _of_channels(weight, bias, numbers(part, lookups[1]), lookups[2], filled(row, x, 0.0))

@@ -14,7 +14,7 @@ from .lang.memory import read, write
 from .lang.packs import Static, inlined, like, maximum, where
 from .lang.shapes import filled
 from .lang.tiles import Course, Group
-from .lines import ZERO, by_line, walker
+from .lines import ZERO, by_line, later, walker
 from .partials import as_pack, entry_at, no_sum, share_of
 from .sums import added
 
@@ -29,10 +29,11 @@ def forward(course: Course, stage: str, is_log: bool) -> Any:
     lines, own = walker(course._replace(tile=course.tile._replace(fill=-math.inf))), Static(course.group)
     locate, turns, hold, reread, write_tile = lines.locate, lines.turns, lines.hold, lines.reread, lines.write
     summed, highest_of, numbers, put, row = lines.summed, lines.highest, lines.numbers, lines.put, lines.row
-    does_sum, does_write, is_held = stage != "write", stage != "sums", course.is_held
+    does_sum, does_write, is_held, expect = stage != "write", stage != "sums", course.is_held, lines.expect
 
     def body(item: int, x: Pointer, maxima: Pointer, sums: Pointer, y: Pointer, grid: Scalars, lookup: Scalars) -> None:
         part, highest, total = locate(item, grid), filled(row, x, -math.inf), filled(row, x, 0.0)
+        expect(x, item, later(part, grid))
         held = hold(x, item, part)
         if does_sum and is_held:  # with the maximum known first, the exponentials serve the writing too
             turn, stop, step = turns(item, part)

@@ -21,6 +21,8 @@ _MANY_PARTIAL_RESULTS = 2048
 """One group combines those of a sum, so more than these cost more than the larger parts that avoid them."""
 _LONG_FORMULA, _USUAL_TENSORS = 8, 4
 _BYTES_IN_A_HINT = 64
+_SECONDS_AHEAD_OF_WHOLE_LINES, _SECONDS_AHEAD_OF_WRITING = 0.35e-6, 1.6e-6
+"""How far ahead groups ask the cache, as the time that the memory takes for those bytes."""
 _TURNS_IN_A_CPUS_CACHE = 32
 """Going down, a CPU takes a narrow strip of each row. The next strip should find those rows still in the cache."""
 
@@ -60,6 +62,13 @@ class Sweeper(NamedTuple):
         is_skewed = is_gpu and not goes_down and self.lines.extent % lanes > 0
         group = Group(size, gap if size > 1 else 1)
         return Sweep(self.lines, Course(_tile(rows, lanes, is_gpu), group, goes_down, is_held, is_skewed))
+
+    def _looking_ahead(self, sweep: Sweep, seconds: float) -> Sweep:
+        """A small array is in the cache already. It keeps the same kernel, with no distance."""
+        each = _BYTES_IN_A_HINT // self._x.itemsize
+        hints = int(self.traits.bandwidth * seconds) // _BYTES_IN_A_HINT
+        elements = hints * each * (self._x.nbytes > self.traits.cache_bytes // 2)
+        return sweep.with_course(look_ahead=each)._replace(ahead=-elements if sweep.course.is_reversed else elements)
 
     def summing(self) -> Sweep:
         """For a launch that leaves partial results."""
@@ -101,15 +110,18 @@ class Sweeper(NamedTuple):
         if not self.traits.is_gpu:
             return self.summing()
         lanes, is_narrow = self._lanes(), self._x.itemsize == 2
-        # In 16 bits a long formula is bound by instructions, so its parameters must serve several turns.
-        turns = 8 if is_narrow and self.operations >= _LONG_FORMULA else 1
+        # In 16 bits a long formula is bound by instructions, so its parameters must serve many elements.
+        is_long = is_narrow and self.operations >= _LONG_FORMULA
+        is_tall = self.lines.goes_down and is_narrow and not self.is_heavy
+        turns = 8 if is_long and not is_tall else 1
         if self.lines.goes_down:
-            rows, size = 8 if lanes == 1 or (is_narrow and not self.is_heavy and turns == 1) else 4, 1
+            rows, size = 8 if lanes == 1 or is_tall else 4, 1
         else:
             rows = min(16 // lanes, 8)
             size = min(power_of_two(-(-self.lines.extent // (rows * lanes))), 32)
         found = self._sweep(rows, lanes, size, is_held=turns == 1)
-        return found.with_course(is_reversed=True, look_ahead=int(turns > 1))._replace(turns=turns)
+        found = found.with_course(is_reversed=True, look_ahead=int(turns > 1))._replace(turns=turns)
+        return self._looking_ahead(found, _SECONDS_AHEAD_OF_WRITING) if is_long and is_tall else found
 
     def whole(self) -> Sweep | None:
         """One in which each group has whole lines, unless they are too long."""
@@ -133,9 +145,9 @@ class Sweeper(NamedTuple):
         if each * lanes > min(most, 2 * usual):
             return None
         found = self._sweep(each, lanes, size, gap, is_held=True)
-        if lines.goes_down or found.course.is_skewed:
-            return found
-        return found.with_course(tile=found.course.tile._replace(whole_rows=each - 1))
+        if not (lines.goes_down or found.course.is_skewed):
+            found = found.with_course(tile=found.course.tile._replace(whole_rows=each - 1))
+        return found if lines.goes_down or self.is_heavy else self._looking_ahead(found, _SECONDS_AHEAD_OF_WHOLE_LINES)
 
     def in_rounds(self, sweep: Sweep) -> Sweep:
         """With as many lines for each group as leaves the device busy."""

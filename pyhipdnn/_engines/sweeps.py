@@ -33,6 +33,8 @@ class Sweep(NamedTuple):
     course: Course
     turns: int = 1
     rounds: int = 1
+    ahead: int = 0
+    """The elements from the part that a group holds to the one that it asks the cache for."""
 
     @property
     def period(self) -> int:
@@ -97,7 +99,7 @@ class Sweep(NamedTuple):
             factory,
             (self.course, *options),
             tuple(pointers),
-            ((counts, outer, width, extent, length, parts, items - 1), *scalars),
+            ((counts, outer, width, extent, length, parts, items - 1, self.ahead), *scalars),
             items,
             group.block(device.traits.wave),
             largest_index=max(size + self.period * (width if goes_down else 1), items * (self.rounds + 1)),
