@@ -63,7 +63,7 @@ def inputs(problem: Problem, device: Device) -> list[Any]:
 
     named = zip(problem.INPUTS, problem.inputs, strict=True)
     arrays = {name: values(name, tensor) for name, tensor in named if tensor and name != "indices"}
-    if getattr(problem, "indices", None):
+    if "indices" in problem.INPUTS and problem.indices:
         forward = problem.forward(return_indices=True)
         arrays["indices"] = forward.apply(getattr(pyhipdnn, forward.function), [arrays["x"]]).indices
     if problem.operator == "batchnorm_backward":  # a peer's autograd uses the true statistics

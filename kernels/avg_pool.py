@@ -88,9 +88,9 @@ def _same(pack: Pack) -> Pack:
     return pack
 
 
-def whole_planes(shape: Tile, group: Group, is_last: bool, is_skewed: bool, _: bool) -> Any:
+def whole_planes(shape: Tile, group: Group, is_last: bool, unit_of_starts: int, _: bool) -> Any:
     """A plane in several parts gives each part's share of the mean."""
-    part_of, first_of, period, read, row, result = plane_reader(shape, group, is_last, is_skewed)
+    part_of, first_of, period, read, row, result = plane_reader(shape, group, is_last, unit_of_starts)
     own, summed = Static(group), _same if is_last else lane_sum
 
     def body(item: int, x: Pointer, y: Pointer, grid: Scalars, scale: float) -> None:
@@ -111,7 +111,7 @@ def whole_planes(shape: Tile, group: Group, is_last: bool, is_skewed: bool, _: b
 
 
 def whole_planes_backward(shape: Tile, is_last: bool) -> Any:
-    of_planes, spread, _, _, write = plane_writer(shape, is_last)
+    of_planes, spread, _, write = plane_writer(shape, is_last)
 
     def body(item: int, dy: Pointer, dx: Pointer, grid: Scalars, scale: float) -> None:
         write(dx, item, grid, spread(of_planes(dy, item, grid) * scale, item, grid))

@@ -105,12 +105,12 @@ def _same(pack: Pack) -> Pack:
     return pack
 
 
-def _search(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indices: bool, is_labelled: bool) -> Any:
+def _search(shape: Tile, group: Group, is_last: bool, unit_of_starts: int, has_indices: bool, is_labelled: bool) -> Any:
     """A function that stores a part's maximum and where it lies: at its position, or at what `labels` has there."""
     part_of, first_of, period, read, row, result = plane_reader(
-        shape._replace(fill=-math.inf), group, is_last, is_skewed
+        shape._replace(fill=-math.inf), group, is_last, unit_of_starts
     )
-    read_labels = plane_reader(shape._replace(fill=NOWHERE), group, is_last, False).read
+    read_labels = plane_reader(shape._replace(fill=NOWHERE), group, is_last, 1).read
     own, nowhere = Static(group), Static([NOWHERE] * shape.shape[1])
     highest, lowest = (_same, _same) if is_last else (lane_maximum, lane_minimum)
     # Keeping a winner for each lane would cost more than joining the lanes of each tile.
@@ -150,8 +150,8 @@ def _search(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indic
     return search
 
 
-def whole_planes(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indices: bool) -> Any:
-    search = _search(shape, group, is_last, is_skewed, has_indices, is_labelled=False)
+def whole_planes(shape: Tile, group: Group, is_last: bool, unit_of_starts: int, has_indices: bool) -> Any:
+    search = _search(shape, group, is_last, unit_of_starts, has_indices, is_labelled=False)
 
     def body(item: int, x: Pointer, y: Pointer, indices: Pointer, grid: Scalars) -> None:
         search(item, x, indices, y, indices, grid)
@@ -159,9 +159,9 @@ def whole_planes(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_
     return body
 
 
-def best_parts(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_indices: bool) -> Any:
+def best_parts(shape: Tile, group: Group, is_last: bool, unit_of_starts: int, has_indices: bool) -> Any:
     """Takes the maxima and indices that `whole_planes` has found in the parts of each plane."""
-    search = _search(shape, group, is_last, is_skewed, has_indices, is_labelled=True)
+    search = _search(shape, group, is_last, unit_of_starts, has_indices, is_labelled=True)
 
     def body(item: int, x: Pointer, labels: Pointer, y: Pointer, indices: Pointer, grid: Scalars) -> None:
         search(item, x, labels, y, indices, grid)
@@ -170,12 +170,11 @@ def best_parts(shape: Tile, group: Group, is_last: bool, is_skewed: bool, has_in
 
 
 def whole_planes_backward(shape: Tile, is_last: bool) -> Any:
-    of_planes, spread, starts, offsets, write = plane_writer(shape, is_last)
+    of_planes, _, scattered, write = plane_writer(shape, is_last)
 
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
         gradients, winners = of_planes(dy, item, grid), of_planes(indices, item, grid)
-        has_won = spread(_narrowed(winners + starts(item, grid)), item, grid) == integers(offsets)
-        write(dx, item, grid, where(has_won, spread(gradients, item, grid), 0.0))
+        write(dx, item, grid, scattered(gradients, winners, item, grid))
 
     return body
 

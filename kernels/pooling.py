@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .images import along, paired_places
 from .lang.groups import group_number
 from .lang.hints import Pack, Pointer, Scalars
-from .lang.indexing import dot, unravel
+from .lang.indexing import dot, short, unravel
 from .lang.memory import load, load_flat, store, store_flat
 from .lang.packs import Static, converted, inlined, integers, where
 from .lang.shapes import crop, filled
@@ -60,20 +60,21 @@ class PlaneReader(NamedTuple):
     result: Static
 
 
-def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> PlaneReader:
+def plane_reader(shape: Tile, group: Group, is_last: bool, unit_of_starts: int) -> PlaneReader:
     """The rows of a tile are pixels if channels are last, and else runs of one plane.
 
-    If planes do not start at multiples of the lanes, `is_skewed` keeps the loads wide: they start a little early.
+    Odd sizes keep their loads wide by starting a little early, at a multiple of `unit_of_starts` pixels.
     """
-    if is_last and is_skewed:
-        return _folded_reader(shape, group)
-    (rows, lanes), own, fill = shape.shape, Static(group), shape.fill
+    if is_last and unit_of_starts > 1:
+        return _folded_reader(shape, group, unit_of_starts)
+    (rows, lanes), own, fill, is_skewed = shape.shape, Static(group), shape.fill, unit_of_starts > 1
     unit = 1 if is_last else lanes
     between_rows = unit * group.size
     row = shape._replace(axes=(Axis(lanes, may_start_outside=True),))
     tile = Static(shape._replace(axes=(Axis(rows, gap=group.size), row.axes[0])) if is_last else shape)
     offsets = Static([[n * between_rows + lane for lane in range(unit)] for n in range(rows)])
     early_offsets = Static([offsets.value[0], *[[NOWHERE] * unit] * (rows - 1)])  # only the first row can start early
+    are_whole = Static([[int(n < shape.whole_rows)] for n in range(rows)])
 
     @inlined
     def part(item: int, grid: Scalars) -> Scalars:
@@ -95,8 +96,8 @@ def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> P
         elif is_skewed:
             end = min((start + length + lanes - 1) & -lanes, size)
             values = load_flat(tile, x, (start + position, between_rows, end))
-            is_inside = (integers(early_offsets) >= -position) & (integers(offsets) < length - position)
-            values = where(is_inside, values, fill)
+            is_before_end = (integers(offsets) < length - position) | (integers(are_whole) > 0)
+            values = where((integers(early_offsets) >= -position) & is_before_end, values, fill)
         else:
             values = load_flat(tile, x, (start + position, between_rows, start + length))
         return values, integers(offsets), origin + position
@@ -104,24 +105,24 @@ def plane_reader(shape: Tile, group: Group, is_last: bool, is_skewed: bool) -> P
     return PlaneReader(part, first, rows * between_rows, read, Static(row), Static(row if is_last else Tile((Axis(),))))
 
 
-def _folded_reader(shape: Tile, group: Group) -> PlaneReader:
-    """For channels that do not fill the lanes. A row is as many pixels as there are lanes, and so always does.
+def _folded_reader(shape: Tile, group: Group, pixels: int) -> PlaneReader:
+    """For channels that do not fill the lanes. A row is so many `pixels`, a multiple of the lanes, and so always does.
 
     Each of those pixels gets a result of its own. Parts have whole rows, and `first` and `period` count rows.
     """
     (rows, lanes), own, fill = shape.shape, Static(group), shape.fill
     row = shape._replace(axes=(Axis(lanes, may_start_outside=True),), ragged=False)
-    tile, lane_bits, span = Static(shape), lanes.bit_length() - 1, ((rows - 1) * group.size + 1) * lanes
-    pixels, numbers = Static([[n * group.size * lanes] for n in range(rows)]), Static(list(range(lanes)))
+    tile, pixel_bits, span = Static(shape), pixels.bit_length() - 1, ((rows - 1) * group.size + 1) * pixels
+    offsets, numbers = Static([[n * group.size * pixels] for n in range(rows)]), Static(list(range(lanes)))
 
     @inlined
     def part(item: int, grid: Scalars) -> Scalars:
         counts, plane, length, channels, _ = grid
         outer, number, column = unravel(group_number(own, item), counts)
-        width, skew = lanes * channels, outer * plane & (lanes - 1)
+        width, skew = pixels * channels, outer * plane & (pixels - 1)
         result = ((outer * counts[0][0] + number) * width, ((column * lanes, width),))
         position, pixel_count = number * length, min(length, plane - number * length)
-        row_count = (skew + pixel_count + lanes - 1) >> lane_bits if column < channels else 0
+        row_count = (skew + pixel_count + pixels - 1) >> pixel_bits if column * lanes < width else 0
         start = (outer * plane + position - skew) * channels
         return start, row_count, column * lanes, result, position, skew, pixel_count
 
@@ -130,15 +131,16 @@ def _folded_reader(shape: Tile, group: Group) -> PlaneReader:
         return member
 
     @inlined
-    def read(x: Pointer, part: Scalars, position: int, grid: Scalars) -> tuple[Pack, Pack, int]:
+    def read(x: Pointer, part: Scalars, position: int, grid: Scalars) -> tuple[Pack, Pack, Pack]:
         (start, row_count, element, _, origin, skew, pixel_count), channels, size = part, grid[3], grid[4]
-        width, pixel = lanes * channels, position * lanes - skew
-        end = min(start + row_count * width, size)
-        values = load_flat(tile, x, (start + position * width + element, group.size * width, end))
-        offsets = integers(pixels) + converted((integers(numbers) + element + 0.5) / channels, INT32)
-        if pixel < 0 or pixel + span > pixel_count:
-            values = where((offsets >= -pixel) & (offsets < pixel_count - pixel), values, fill)
-        return values, offsets, origin + pixel
+        width, pixel = short(pixels * channels), short(position * pixels - skew)
+        base, in_tile = start + position * width, short(min(short(row_count - position), short(rows * group.size)))
+        end = short(min(in_tile * width, size - base))
+        values = load_flat(tile, x, (short(element), short(group.size * width), end, base))
+        firsts = converted((integers(numbers) + element + 0.5) / channels, INT32) + pixel
+        if pixel < 0 or short(pixel + span) > short(pixel_count):
+            values = where((integers(offsets) >= -firsts) & (integers(offsets) < pixel_count - firsts), values, fill)
+        return values, integers(offsets), firsts + origin
 
     return PlaneReader(part, first, rows * group.size, read, Static(row), Static(row))
 
@@ -150,16 +152,20 @@ class PlaneWriter(NamedTuple):
     """`(pooled, item, grid)` gives the values of the planes that the work-item's tile lies in."""
     spread: Any
     """`(values, item, grid)` gives each element of the tile its own plane's."""
-    starts: Any
-    """`(item, grid)` gives the offset at which each of those planes starts."""
-    offsets: Static
-    """Of the tile's elements, in positions from its first."""
+    scattered: Any
+    """`(values, positions, item, grid)` gives each plane's value at its position, if it has that, and else zeros."""
     write: Any
     """`(image, item, grid, pack)` stores the tile."""
 
 
 def plane_writer(shape: Tile, is_last: bool) -> PlaneWriter:
     return _writer_of_pixels(shape) if is_last else _writer_of_runs(shape)
+
+
+@inlined
+def _shifted(positions: Pack, starts: Any, plane: int) -> Pack:
+    """In 32 bits, and -1 for those that a plane does not have."""
+    return where((positions >= 0) & (positions < plane), converted(positions, INT32) + starts, -1)
 
 
 def _writer_of_pixels(shape: Tile) -> PlaneWriter:
@@ -176,8 +182,8 @@ def _writer_of_pixels(shape: Tile) -> PlaneWriter:
         return values
 
     @inlined
-    def starts(item: int, grid: Scalars) -> Any:
-        return -unravel(item, grid[0])[1] * rows
+    def scattered(values: Pack, positions: Pack, item: int, grid: Scalars) -> Pack:
+        return where(_shifted(positions, -unravel(item, grid[0])[1] * rows, grid[1]) == integers(offsets), values, 0.0)
 
     @inlined
     def write(image: Pointer, item: int, grid: Scalars, pack: Pack) -> None:
@@ -185,7 +191,7 @@ def _writer_of_pixels(shape: Tile) -> PlaneWriter:
         place = (outer * plane * channels, ((band * rows, plane, channels), (column * lanes, channels)))
         store(tile, image, place, pack + filled(tile, image, -0.0))
 
-    return PlaneWriter(of_planes, spread, starts, offsets, write)
+    return PlaneWriter(of_planes, spread, scattered, write)
 
 
 def _writer_of_runs(shape: Tile) -> PlaneWriter:
@@ -204,14 +210,17 @@ def _writer_of_runs(shape: Tile) -> PlaneWriter:
         return where(is_own, crop(values, own), crop(values, following))
 
     @inlined
-    def starts(item: int, grid: Scalars) -> Pack:
-        return integers(numbers) * grid[1] - unravel(item * lanes, grid[0])[1]
+    def scattered(values: Pack, positions: Pack, item: int, grid: Scalars) -> Pack:
+        places = _shifted(positions, integers(numbers) * grid[1] - unravel(item * lanes, grid[0])[1], grid[1])
+        in_following = where(crop(places, following) == integers(offsets), crop(values, following), 0.0)
+        return where(crop(places, own) == integers(offsets), crop(values, own), in_following)
 
     @inlined
     def write(image: Pointer, item: int, grid: Scalars, pack: Pack) -> None:
-        store_flat(tile, image, (item * lanes, 0, grid[1] * grid[2]), pack)
+        rest = short(min(grid[1] * grid[2] - item * lanes, lanes))
+        store_flat(tile, image, (short(0), short(0), rest, item * lanes), pack)
 
-    return PlaneWriter(of_planes, spread, starts, offsets, write)
+    return PlaneWriter(of_planes, spread, scattered, write)
 
 
 # The looping kernels get each of three spatial axes as

@@ -1,5 +1,8 @@
 """The tiled kernels. The GPU's tiles run on the CPU target here, so their index arithmetic is checked without a GPU."""
 
+import dataclasses
+
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,11 +67,11 @@ VARIANTS = {
     "max_pool_backward dy=f32:2x6x4x4:last x=f32:2x6x8x9:last indices=i64:2x6x4x4:last window=2": "pixels-1x1x2",
     "adaptive_max_pool x=f16:3x5x7x7 size=1 return_indices=true": "whole-7x8-of1",
     "adaptive_max_pool x=f16:3x5x9x7 size=1 return_indices=true": "whole-4x8-of2",
-    "adaptive_max_pool x=f16:3x33x35x31:last size=1 return_indices=true": "whole-16x4-of4-parts",
-    "adaptive_avg_pool x=f16:3x3x35x31:last size=1": "whole-4x8-of64-parts",
-    "adaptive_avg_pool x=f32:2x17x47x45:last size=1": "whole-8x4-of8-parts",
+    "adaptive_max_pool x=f16:3x33x35x31:last size=1 return_indices=true": "whole-12x4-of1-parts",
+    "adaptive_avg_pool x=f16:3x3x35x31:last size=1": "whole-8x8-of32-parts",
+    "adaptive_avg_pool x=f32:2x17x47x45:last size=1": "whole-12x4-of1-parts",
     "adaptive_max_pool x=f16:1x2x183x181 size=1 return_indices=true": "whole-4x8-of128-parts",
-    "adaptive_max_pool x=f32:1x3x97x91:last size=1 return_indices=true": "whole-4x4-of64-parts",
+    "adaptive_max_pool x=f32:1x3x97x91:last size=1 return_indices=true": "whole-8x4-of32-parts",
     "adaptive_max_pool x=f32:1x3x97x91:last@4 size=1 return_indices=true": "whole-8x1-of64-parts",
     "adaptive_max_pool_backward dy=f16:3x5x1x1 x=f16:3x5x3x3 indices=i64:3x5x1x1": "whole-1x8",
     "avg_pool x=f32:2x6x7x9:last window=3 stride=1 padding=1 count_include_pad=false": "pixels-4x2x2",
@@ -167,6 +170,41 @@ def test_a_strip_is_walked_again_where_its_sums_underflow(cpu_with_a_gpus_tiles)
 @pytest.mark.parametrize("text", [text for text in VARIANTS if "max_pool" in text])
 def test_maxima_among_nan_and_nothing_but_negative_infinity(text, cpu_with_a_gpus_tiles):
     check(text, VARIANTS[text], cpu_with_a_gpus_tiles, "extreme")
+
+
+@pytest.mark.parametrize(("channels", "name"), [(3, "whole-8x8-of32-parts"), (19, "whole-12x4-of1-parts")])
+@settings(max_examples=25)
+@given(images=st.integers(1, 5), pixels=st.integers(1024, 20_000))
+def test_folded_pixels_stay_in_their_own_image(channels, name, images, pixels, cpu_with_a_gpus_tiles):
+    x = f"x=f16:{images}x{channels}x{pixels}:last size=1"
+    for text in (f"adaptive_avg_pool {x}", f"adaptive_max_pool {x} return_indices=true"):
+        check(text, name, cpu_with_a_gpus_tiles)
+
+
+@pytest.mark.parametrize("layout", ["first", "last"])
+def test_an_index_beyond_its_plane_reaches_no_other_plane(layout, cpu_with_a_gpus_tiles):
+    device, chooser = cpu_with_a_gpus_tiles
+    indices = np.array([[9, -1, 10, 4], [-2, 2**32 + 1, 8, 0]]).reshape(2, 4, 1, 1)
+    x = f"f16:2x4x3x3:{layout}"
+    problem = Problem.parse(f"adaptive_max_pool_backward dy=f16:2x4x1x1 x={x} indices=i64:2x4x1x1 out={x}")
+    dy, dx = np.ones(8, np.float16), device.place(problem.out, np.nan)
+    candidate = Handwritten().candidates(problem, chooser)[0]
+    assert candidate.name == {"first": "whole-1x8", "last": "whole-4x4"}[layout]
+    candidate.prepare()([dy.ctypes.data, 0, indices.ctypes.data, dx.ctypes.data], 0, device.stream())
+    np.testing.assert_array_equal(dx, np.arange(9).reshape(3, 3) == indices)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("group_norm x=f16:3x12x41x39:last groups=3 activation=silu", "columns-8x4-of64-parts"),
+        ("softmax x=f32:50x1000", "runs-8x4-of32-held"),
+    ],
+)
+def test_asking_the_cache_for_later_parts_changes_no_result(text, name, cpu_with_a_gpus_tiles, monkeypatch):
+    chooser = cpu_with_a_gpus_tiles[1]
+    monkeypatch.setattr(chooser, "traits", dataclasses.replace(chooser.traits, cache_bytes=1024, bandwidth=1e9))
+    assert check(text, name, cpu_with_a_gpus_tiles).kernels[-1].options[0].look_ahead
 
 
 def test_the_cpu_takes_long_planes_one_at_a_time():

@@ -15,7 +15,7 @@ from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
 from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
 from pyhipdnn._ops.pool.views import plane_size, pointers, touched, widest_chunk
-from pyhipdnn.kernels.lang.launch import MAX_BLOCK, SHORT_INDEX_LIMIT, Divisor, Launch, Memory
+from pyhipdnn.kernels.lang.launch import MAX_BLOCK, SHORT_INDEX_LIMIT, USUAL_BLOCK, Divisor, Launch, Memory
 from pyhipdnn.kernels.lang.tiles import Axis, Group, Tile
 
 _BUSY_ITEMS_PER_UNIT = 448
@@ -64,7 +64,8 @@ def _traversal(problem: Pooling, planes: Planes, traits: Traits) -> Traversal:
     tile = Tile((Axis(4 if plane % lanes else 8), Axis(lanes)), lanes, ragged=problem.image.size % lanes > 0)
     rows = -(-(plane + lanes - 1) // lanes)  # of a whole plane, whose first load may start early
     if lanes == 8 and plane % lanes and "indices" in touched(problem) and rows <= 8:
-        return Traversal(tile._replace(axes=(Axis(rows), Axis(lanes))), Group())  # a group's search would cost more
+        whole = tile._replace(axes=(Axis(rows), Axis(lanes)), whole_rows=max(rows - 2, 0))
+        return Traversal(whole, Group())  # a group's search would cost more
     return Traversal(
         tile, Group(min(arguments.power_of_two(-(-plane // tile.size)), 32 if planes.outer * 32 >= busy else 128))
     )
@@ -76,17 +77,19 @@ def _folded(problem: Pooling, planes: Planes, traits: Traits) -> list[Traversal]
     has_narrow_accesses = traits.is_gpu and planes.inner > 1 and _chunk(problem, planes) == 1
     if not (is_suited and has_narrow_accesses) or (widest := arguments.widest_chunk(x, [x])) < 4:
         return []
-    gap = min(arguments.power_of_two(planes.inner), 32)
-    rows, lanes, size = (4, widest, MAX_BLOCK // gap) if gap < 32 else (16, 4, 4) if x.itemsize == 2 else (8, 4, 8)
-    return [Traversal(Tile((Axis(rows), Axis(lanes)), lanes, ragged=x.size % lanes > 0), Group(size, gap), lanes)]
+    if (gap := arguments.power_of_two(planes.inner)) < 32:
+        rows, lanes, group, pixels = 8, widest, Group(USUAL_BLOCK // gap, gap), widest
+    else:  # so long a row has work for many, and starts where the cache's sectors do
+        rows, lanes, group, pixels = 12, 4, Group(), 16
+    return [Traversal(Tile((Axis(rows), Axis(lanes)), lanes, ragged=x.size % lanes > 0), group, pixels)]
 
 
 def _parts(problem: Pooling, planes: Planes, traversal: Traversal, traits: Traits) -> int:
     if not traits.is_gpu:
         return 1
     (rows, lanes), size = traversal.tile.shape, traversal.group.size
-    items = planes.outer * -(-planes.inner // lanes) * size
-    period = rows * size * (1 if planes.inner > 1 else lanes)
+    items = planes.outer * -(-planes.inner * traversal.pixels // lanes) * size
+    period = rows * size * (traversal.pixels if planes.inner > 1 else lanes)
     most = plane_size(problem) // (_STEPS_WORTH_A_PART * period)
     return max(min(traits.units * _BUSY_ITEMS_PER_UNIT // items, most), 1)
 
@@ -95,7 +98,8 @@ def forward(problem: Pooling, planes: Planes, traversal: Traversal, device: Devi
     plane, memories = plane_size(problem), pointers(problem)
     if (parts := _parts(problem, planes, traversal, device.traits)) * traversal.pixels == 1:
         return _reduce(problem, planes, traversal, device, memories, plane, plane, 1 / plane)
-    length = -(-plane // (parts * traversal.tile.size)) * traversal.tile.size
+    unit = math.lcm(traversal.tile.size, traversal.pixels)
+    length = -(-plane // (parts * unit)) * unit
     count = -(-plane // length) * traversal.pixels
     partials = Tensor.dense(problem.first.compute_dtype, (planes.outer, count, planes.inner))
     chain, (x, y, *indices), between = Chain(), operand_slots(problem).values(), Memory(partials.dtype)
@@ -105,14 +109,17 @@ def forward(problem: Pooling, planes: Planes, traversal: Traversal, device: Devi
     first = _reduce(problem, planes, traversal, device, into_parts, plane, length, 1 / plane)
     chain.add(first, x, maxima, *(labels or indices))
     from_parts = (between, *[Memory(INDEX_DTYPE) for _ in labels], *memories[1:])
-    group = traversal.group if count > 2 * traversal.pixels or traversal.pixels == 1 else Group()
-    narrow, kernel = (
-        Traversal(Tile((Axis(max(traversal.pixels, 4)), Axis())), group),
-        "best_parts" if labels else "whole_planes",
-    )
+    narrow, kernel = _through_parts(traversal, count), "best_parts" if labels else "whole_planes"
     second = _reduce(problem, planes, narrow, device, from_parts, count, count, 1, kernel)
     chain.add(second, maxima, *labels, y, *indices)
     return chain.finish(ENGINE, f"{first.name}-parts")
+
+
+def _through_parts(first: Traversal, count: int) -> Traversal:
+    """For the second launch."""
+    if first.pixels == 1:
+        return Traversal(Tile((Axis(4), Axis())), first.group)
+    return Traversal(Tile((Axis(8), Axis())), Group(8, 32) if count > 16 else Group())
 
 
 def _reduce(
@@ -129,17 +136,17 @@ def _reduce(
     """One launch, which gives a result for each `length` positions of each plane."""
     (tile, group, pixels), is_last, lanes = traversal, planes.inner > 1, traversal.tile.shape[1]
     parts, columns = -(-plane // length), -(-planes.inner * pixels // (lanes * group.gap)) * group.gap
-    size, is_skewed = planes.outer * plane * planes.inner, pixels > 1 if is_last else plane % tile.chunk > 0
+    size, unit_of_starts = planes.outer * plane * planes.inner, pixels if is_last or not plane % tile.chunk else lanes
     grid = ((Divisor(parts), Divisor(columns)), plane, length, planes.inner, size)
     items = planes.outer * parts * columns * group.size
     launch = Launch(
         f"{problem.reduction}_pool.{kernel}",
-        (tile, group, is_last, is_skewed, "indices" in touched(problem)),
+        (tile, group, is_last, unit_of_starts, "indices" in touched(problem)),
         memories,
         (grid, *_factor(problem, scale)),
         items,
         group.block(device.traits.wave),
-        largest_index=tile.size * group.size * planes.inner,
+        largest_index=tile.size * group.size * pixels * planes.inner,
     )
     each, itemsize = size / items, problem.first.itemsize
     nbytes = size * itemsize * (_SPLIT_SECTORS if is_last and lanes == 1 else 1)
