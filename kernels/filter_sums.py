@@ -12,16 +12,22 @@ from .lang.groups import group_number, group_sum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
 from .lang.indexing import dot, unravel
 from .lang.memory import load, prefetch_on_cpu, read, store, write
-from .lang.packs import Static, inlined
+from .lang.packs import Static, converted, inlined
 from .lang.reductions import lane_sum, layer_sum, product_adder
 from .lang.shapes import filled, only
 from .lang.tiles import Axis, Group, Taps, Tile
 from .partials import no_sum, share_of
+from .strip_products import Product, strip_adder
 from .sums import added
 from .volumes import placer, positions
 
-_AHEAD = 16
+_AHEAD, _AHEAD_IN_PLANE = 16, 1024
 """Columns."""
+
+
+@inlined
+def _under_first_tap(at: Scalars, start: Scalars, strides: Scalars) -> Scalars:
+    return start[1] + at[2] * strides[0], start[2] + at[3] * strides[1], start[3] + at[4] * strides[2]
 
 
 def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread: int) -> Any:
@@ -43,11 +49,7 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
     @inlined
     def add_tile(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
         (dy_shape, x_shape), (dy_view, x_view), strides = scene
-        depth, row, column = (
-            start[1] + at[2] * strides[0],
-            start[2] + at[3] * strides[1],
-            start[3] + at[4] * strides[2],
-        )
+        depth, row, column = _under_first_tap(at, start, strides)
         if not 0 <= depth < x_shape[2]:
             return sums
         if is_last:
@@ -61,6 +63,53 @@ def _tile_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps], spread
     return add_tile
 
 
+def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
+    """A function that adds the products of the taps across a strip, up to this one."""
+    is_last, (length, lanes) = len(gradients.axes) == 3, gradients.shape[-2:]
+    numbers = np.arange(window[0].length * window[1].length).reshape(window[0].length, -1)
+    (across, along), own = (window, numbers[tap]) if is_last else (window[::-1], numbers[:, tap])
+    products = [Product(along.meets(n, t) or 0, n, total) for n in range(length) for t, total in enumerate(own)]
+    picks = range(lanes) if is_last else range(0, lanes * across.stride, across.stride)
+    add_products, shift = strip_adder(products, picks, has_borders=True), across.meets(0, tap)
+    add_earlier = _line_adder(gradients, window, tap - 1) if tap else inlined(lambda sums, x, place, factors: sums)
+
+    @inlined
+    def add_lines(sums: Pack, x: Pointer, place: Scalars, factors: Pack) -> Pack:
+        sums, (start, axes) = add_earlier(sums, x, place, factors), place
+        row, height, row_stride = axes[0]
+        if not is_last:
+            return add_products(sums, x, (start, row, height, row_stride, axes[1][0] + shift, axes[1][1]), factors)
+        if 0 <= row + shift < height:
+            return add_products(sums, x, (start + (row + shift) * row_stride, *axes[1], *axes[2]), factors)
+        return sums
+
+    return add_lines
+
+
+def _strip_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> Any:
+    """Like `_tile_adder`, for a CPU's tile that is a strip; see `strip_products.py`."""
+    is_last, place, dy_tile = len(gradients.axes) == 3, placer(gradients), Static(gradients)
+    add_lines = _line_adder(gradients, window, window[0 if is_last else 1].length - 1)
+    # The other rows of x are in the cache already, from the strip above.
+    count, ahead = min(window[0].advance(gradients.shape[0]), source.shape[0]), _AHEAD if is_last else _AHEAD_IN_PLANE
+    new_rows, first_new = Static(source._replace(axes=(Axis(count), *source.axes[1:]))), source.axes[0].offsets[-count]
+
+    @inlined
+    def add_strip(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
+        (dy_shape, x_shape), (dy_view, x_view), strides = scene
+        depth, row, column = _under_first_tap(at, start, strides)
+        if not 0 <= depth < x_shape[2]:
+            return sums
+        if is_last:
+            prefetch_on_cpu(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + ahead), dy_shape, dy_view))
+        later = (at[0], start[0], depth, row + first_new, column + ahead * strides[2])
+        prefetch_on_cpu(new_rows, x, place(later, x_shape, x_view))
+        factors = load(dy_tile, dy, place(at, dy_shape, dy_view))
+        return add_lines(sums, x, place((at[0], start[0], depth, row, column), x_shape, x_view), factors)
+
+    return add_strip
+
+
 def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tuple[Tile, Tile]:
     axes = window[0].source(1, are_lanes=False), window[1].source(1, are_lanes=len(source.axes) == 2)
     if len(source.axes) == 2:
@@ -69,8 +118,9 @@ def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tupl
 
 
 def partial(
-    gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int, takes_turns: bool
-) -> Any:
+    gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int, takes_turns: bool,
+    in_strips: bool = False,
+) -> Any:  # fmt: skip
     """The partial results have the shape (parts, summed channels, depth, rows, columns, filters).
 
     Members that run side by side take turns, so that they read neighbouring tiles. Otherwise each has a run of them.
@@ -78,7 +128,7 @@ def partial(
     is_last, own, (tall, wide) = len(gradients.axes) == 3, Static(group), gradients.shape[:2]
     lanes, rows, columns = gradients.shape[2] if is_last else 1, window[0].length, window[1].length
     size, step = group.size, group.size if takes_turns else 1
-    add_tile = _tile_adder(gradients, source, window, spread)
+    add_tile = _strip_adder(gradients, source, window) if in_strips else _tile_adder(gradients, source, window, spread)
     add_pixel = _tile_adder(*_one_pixel(gradients, source, window), window, 1)
     spread_sums = Static(Tile((Axis(rows), Axis(columns), Axis(lanes * spread))))
     result = Static(Tile((Axis(rows), Axis(columns), Axis(lanes)), gradients.chunk if is_last else 1, gradients.ragged))
@@ -149,5 +199,20 @@ def totals(group: Group) -> Any:
         total = group_sum(own, item, running[0])
         if writes:
             write(dw, dot(unravel(number, axes), view), total)
+
+    return body
+
+
+def totals_in_lanes(filters: Tile) -> Any:
+    """A CPU's `totals`, for some neighbouring filters at once."""
+    tile, lanes, float64 = Static(filters), filters.size, Static("float64")
+
+    def body(item: int, partials: Pointer, dw: Pointer, sizes: Scalars, axes: Scalars, view: Scalars) -> None:
+        (parts, size, count), (tap, run) = sizes, unravel(item, axes[-1:])
+        zeros = converted(filled(tile, partials, 0.0), float64)
+        running = zeros, zeros
+        for part in range(parts):
+            running = added(running, load(tile, partials, (part * size + tap * count, ((run * lanes, count),))))
+        store(tile, dw, (dot(unravel(tap, axes[:-1]), view), ((run * lanes, count, view[-1]),)), running[0])
 
     return body

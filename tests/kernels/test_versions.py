@@ -66,8 +66,9 @@ def test_an_edited_winner_still_beats_a_slow_sibling_whose_measurement_holds(tod
     fields |= {"default": winner, "chosen": winner, "measurements": times, **problem.features()._asdict()}
     user_table().keep([Row(table_format=FORMAT, problem=str(problem), **fields)])
 
-    with (digests.KERNELS / "depthwise.py").open("a") as file:
-        file.write("# edited\n")
+    for edited in ("strips.py", "depthwise.py"):
+        with (digests.KERNELS / edited).open("a") as file:
+            file.write("# edited\n")
     today()
     ranked = pyhipdnn.explain(pyhipdnn.conv, x, w, groups=8, engine="numba").candidates
     assert [(str(c), c.source) for c in (ranked[0], ranked[-1])] == [

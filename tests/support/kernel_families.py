@@ -178,6 +178,7 @@ def all_factories(dtype):
     factories = {f"{module}.{f.name}" for module in MODULES for f in functions(module) if _makes_a_body(f)}
     unused = [
         "batchnorm.planes",
+        "filter_sums.totals_in_lanes",
         *["lrn_within.flat", "lrn_within.walking", "lrn_within.walking_backward"] * (dtype == "float64"),
         *["max_pool_search.walking"] * (dtype == "float64"),
         *["unfolding.unfold_rows"] * (ITEMSIZES[dtype] > 2),

@@ -15,6 +15,7 @@ from pyhipdnn.kernels.lang.tiles import Axis, Group, Taps, Tile
 
 _MOST_TERMS = 256
 """In one sum of a work-item. Even equal terms, which all round one way, then keep the bound."""
+_FILTERS_AT_ONCE = 8
 _GPU_SLOTS, _DEPENDENT_SHARE = 1.8, 0.2
 
 
@@ -26,6 +27,8 @@ class Division(NamedTuple):
     group: Group
     items_per_unit: int = 512
     """On a GPU. More work-items hide more latency, and leave more partial results."""
+    in_strips: bool = False
+    """On a CPU; see `kernels/strip_products.py`."""
 
 
 def candidates(layer: Layer) -> list[Candidate]:
@@ -33,10 +36,15 @@ def candidates(layer: Layer) -> list[Candidate]:
 
 
 def _on_cpu(layer: Layer) -> Division:
-    lanes, width, is_small = layer.lanes, layer.shape[4], math.prod(layer.window[1:]) <= 9
-    section = (3, 3) if is_small else (1, 16)
+    lanes, (height, width), is_small = layer.lanes, layer.shape[3:], math.prod(layer.window[1:]) <= 9
+    section, group = ((3, 3), Group(8)) if is_small else ((1, 16), Group(32))
+    if layer.is_last and layer.is_depthwise:
+        return Division((1, layer.strip_length(4), lanes), section if is_small else (1, 8), group, in_strips=True)
     if layer.is_last:
-        return Division((1, 8 if width % 7 else 7, lanes), section, Group(8 if is_small else 32))
+        return Division((1, 8 if width % 7 else 7, lanes), section, group)
+    # The few shuffles of a small filter cost no more than a strip's further loads.
+    if not is_small and height > 1 and layer.window[1] > 3 and layer.slides[1][2] <= 2:
+        return Division((layer.strip_length(3), layer.strip_lanes(width)), (8, 1), Group(8), in_strips=True)
     return Division((7, 8) if width <= 8 else (4, lanes * (1 + (width > lanes))), section, Group(8))
 
 
@@ -107,7 +115,7 @@ def summed(layer: Layer, division: Division) -> Candidate:
     partials = Tensor.dense(x.compute_dtype, (parts, problem.out.size))
     launch = Launch(
         "filter_sums.partial",
-        (gradients, source, window, group, spread, layer.is_gpu),
+        (gradients, source, window, group, spread, layer.is_gpu, *[True] * division.in_strips),
         (Memory(dy.dtype), Memory(x.dtype), Memory(partials.dtype)),
         scalars,
         -(-parts * math.prod(slots) // group.gap) * group.span,
@@ -130,13 +138,25 @@ def summed(layer: Layer, division: Division) -> Candidate:
     )
 
     chain, operands = Chain(), operand_slots(problem)
-    room, of_dw = chain.temporary(partials), view(problem.out)
+    room = chain.temporary(partials)
     chain.add(offer("partial", launch, work, device), operands["dy"], operands["x"], room)
-    order = (tuple(map(Divisor, (*w_shape[2:], filters))), (*of_dw[1:], of_dw[0]))
-    pointers = (Memory(partials.dtype), Memory(problem.out.dtype))
-    chain.add(
-        Sets(1, parts, problem.out.size, 1).launch("filter_sums.totals", (), pointers, order, device),
-        room,
-        operands["out"],
-    )
+    chain.add(_totals(layer, partials), room, operands["out"])
     return chain.finish(ENGINE, f"{layer.name}-{tile_name(gradients)}-by{rows.length}x{columns.length}")
+
+
+def _totals(layer: Layer, partials: Tensor) -> Candidate:
+    dw, device, (parts, size) = layer.problem.out, layer.device, partials.shape
+    (filters, *taps), (filter_stride, *strides) = five_axes(dw.shape, 1), view(dw)
+    pointers, of_dw = (Memory(partials.dtype), Memory(dw.dtype)), (*strides, filter_stride)
+    if layer.is_gpu:
+        order = (tuple(map(Divisor, (*taps[1:], filters))), of_dw)
+        return Sets(1, parts, size, 1).launch("filter_sums.totals", (), pointers, order, device)
+    runs = -(-filters // _FILTERS_AT_ONCE)
+    launch = Launch(
+        "filter_sums.totals_in_lanes",
+        (Tile((Axis(_FILTERS_AT_ONCE),), ragged=True),),
+        pointers,
+        ((parts, size, filters), tuple(map(Divisor, (*taps[1:], runs))), of_dw),
+        math.prod(taps) * runs,
+    )
+    return offer("totals", launch, Work(partials.nbytes, 16, 16 * _FILTERS_AT_ONCE * parts, 100), device)

@@ -7,6 +7,7 @@ from pyhipdnn._devices import Device
 from pyhipdnn._engines import arguments
 from pyhipdnn._ops.conv.launches import five_axes, geometry
 from pyhipdnn._ops.conv.problem import Convolution
+from pyhipdnn.kernels.lang.launch import Divisor
 
 LARGEST_STRIDE = 4
 LONGEST_REACH = 32
@@ -50,6 +51,21 @@ class Layer:
         return math.gcd(
             *[self.chunk(tensor) for tensor in alike if tensor], *shared, arguments.widest_chunk(self.tiled, bias)
         )
+
+    def strip_length(self, axis: int, multiple: int = 1) -> int:
+        """A CPU needs about 8 sums to keep its multipliers busy, and AVX2 has no registers for many more."""
+        shorter, longer, extent = 7 - 7 % multiple, 8 - 8 % multiple, self.shape[axis]
+        return shorter if -(-extent // shorter) == -(-extent // longer) else longer
+
+    def strip_lanes(self, columns: int) -> int:
+        """A small plane would leave most of AVX-512's lanes empty."""
+        return min(self.lanes, 8) if columns <= 8 else self.lanes
+
+    def loop(self, axis: int) -> tuple[int, ...]:
+        """A kernel's scalars for a loop over the taps along this axis."""
+        stride, before, dilation = self.slides[axis]
+        steps = (stride, -dilation) if self.is_transposed else (1, dilation)
+        return self.window[axis], Divisor(stride), before, *steps
 
     def chunk(self, tensor: Tensor, *distances: int) -> int:
         """The widest access, if tiles start at multiples of these distances."""

@@ -8,6 +8,7 @@ from pyhipdnn._core.tensor import Tensor
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer, tile_name
+from pyhipdnn._ops.conv.depthwise import strips
 from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Layer
 from pyhipdnn._ops.conv.launches import fused_operands, on_own_operands, view
 from pyhipdnn._ops.conv.rewrites import on_copies
@@ -32,16 +33,20 @@ class FilterRow(NamedTuple):
 def candidates(layer: Layer) -> list[Candidate]:
     if not (row := _row(layer)):
         return []
-    shapes, w = _shapes(layer, row.taps), layer.problem.filters
-    found = tiled(layer, row, shapes)
+    shapes, w, has_strips = _shapes(layer, row.taps), layer.problem.filters, strips.is_suited(layer)
+    shapes = shapes[:1] if has_strips else shapes  # strips beat them all, but the first has a released name
+
+    def offers(inner: Layer) -> list[Candidate]:
+        return [strips.candidate(inner), *tiled(inner, row, shapes)] if has_strips else tiled(inner, row, shapes)
+
     if not layer.is_last or _are_filters_last(layer):
-        return found
+        return offers(layer)
     # Otherwise each lane's weight lies in a cache line of its own.
     order = (0, *range(2, w.rank), 1) if layer.is_transposed and not layer.is_depthwise else (*range(1, w.rank), 0)
     inner, around = on_copies(layer.problem, {"w": Tensor.dense(w.dtype, w.shape, order)}, layer.device).named(
         "repacked"
     )
-    return found + list(map(around, tiled(Layer(inner, layer.device, True), row, shapes)))
+    return tiled(layer, row, shapes) + list(map(around, offers(Layer(inner, layer.device, True))))
 
 
 def _row(layer: Layer) -> FilterRow | None:
@@ -125,16 +130,6 @@ def _tiles(
     return result, Tile((*axes, *[Axis(source_lanes)] * len(lanes)), source_chunk, is_ragged, streams=streams)
 
 
-def _slide(layer: Layer, axis: int) -> tuple[object, ...]:
-    stride, before, dilation = layer.slides[axis]
-    return (
-        layer.window[axis],
-        Divisor(stride),
-        before,
-        *((stride, -dilation) if layer.is_transposed else (1, dilation)),
-    )
-
-
 def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[Candidate]:
     problem, x, taps, traits = layer.problem, layer.source, row.taps, layer.device.traits
     (batch, channels, depth, height, width), chunk = layer.shape, layer.lanes if layer.is_gpu else 1
@@ -147,7 +142,7 @@ def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[C
         views,
         (Divisor(layer.per_group), layer.summed),
         (turns, (Divisor(layers), Divisor(row.sections))),
-        (_slide(layer, 0), _slide(layer, 1), (row.shift, row.step)),
+        (layer.loop(0), layer.loop(1), (row.shift, row.step)),
         formula.parameters,
     )
     options = (
