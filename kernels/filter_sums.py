@@ -70,7 +70,8 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
     (across, along), own = (window, numbers[tap]) if is_last else (window[::-1], numbers[:, tap])
     products = [Product(along.meets(n, t) or 0, n, total) for n in range(length) for t, total in enumerate(own)]
     picks = range(lanes) if is_last else range(0, lanes * across.stride, across.stride)
-    add_products, shift = strip_adder(products, picks, has_borders=True), across.meets(0, tap)
+    # Padding is not skipped, since its product with an Inf or a NaN of dy must be NaN.
+    add_products, shift = strip_adder(products, picks, has_borders=True, skips_padding=False), across.meets(0, tap)
     add_earlier = _line_adder(gradients, window, tap - 1) if tap else inlined(lambda sums, x, place, factors: sums)
 
     @inlined
@@ -79,9 +80,9 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
         row, height, row_stride = axes[0]
         if not is_last:
             return add_products(sums, x, (start, row, height, row_stride, axes[1][0] + shift, axes[1][1]), factors)
-        if 0 <= row + shift < height:
-            return add_products(sums, x, (start + (row + shift) * row_stride, *axes[1], *axes[2]), factors)
-        return sums
+        column, width, column_stride = axes[1]
+        along = column, width if 0 <= row + shift < height else 0, column_stride
+        return add_products(sums, x, (start + (row + shift) * row_stride, *along, *axes[2]), factors)
 
     return add_lines
 

@@ -1,8 +1,8 @@
 """Depthwise convolution on a CPU, forward or transposed, with its bias, residual and activation.
 
 A work-item sums a run of strips (see `strip_products.py`) that lie side by side. Only the taps along a strip are fixed
-at compile time; the filter's other axes are loops. Shapes and views have their axes in the order image, channel, depth,
-across the strip, along it.
+at compile time; the filter's other axes are loops, and taps that meet only padding are skipped. Shapes and views have
+their axes in the order image, channel, depth, across the strip, along it.
 """
 
 import itertools
@@ -35,7 +35,8 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
     pairs = itertools.product(range(length), range(count))
     products = [Product(offset, tap, n) for n, tap in pairs if (offset := taps.meets(n, tap)) is not None]
     picks = [lane * lane_step for lane in _lane_order(lanes, lane_step)]
-    add_products, lowest = strip_adder(products, picks, has_borders=not is_last), 0 if is_last else -max(picks)
+    add_products = strip_adder(products, picks, has_borders=not is_last, skips_padding=True)
+    lowest = 0 if is_last else -max(picks)
     weights = Static(Tile((Axis(count), Axis(lanes if is_last else 1)), ragged=True))
 
     @inlined

@@ -18,7 +18,7 @@ CASES = {
     "stride 2": (32, (1, 2, 31, 37), (5, 4), "float32", "first", {"padding": 2, "stride": 2}, "8x8 8x16 8x8-by5x1"),
     "stride 3": (64, (1, 2, 20, 50), (4, 2), "float64", "first", {"stride": (2, 3)}, "7x8 8x24 4x16-by2x2"),
     "sections": (64, (1, 2, 9, 21), (19, 3), "bfloat16", "first", {"padding": (12, 1)}, "8x16 7x16 8x16-by7x1"),
-    "one row": (32, (2, 2, 2100 * 8), (6,), "float32", "first", {"padding": 9}, "1x64 1x64 1x16-by1x6"),
+    "one row": (32, (2, 2, 2100 * 8), (6,), "float32", "first", {"padding": 9}, "1x64 1x64 1x16-by1x3"),
     "last": (32, (2, 19, 6, 13), (3, 3), "float16", "last", {"padding": 1, "stride": 2}, "7x8 8x8 1x7x8-by3x3"),
     "dilated": (64, (2, 20, 9, 16), (3, 3), "float32", "last", {"padding": 2, "dilation": 2}, "8x16 8x16 1x8x16-by3x3"),
     "large": (32, (1, 35, 7, 10), (9, 17), "float32", "last", {"padding": "same"}, "7x8 7x8 1x7x8-by1x6"),
@@ -60,8 +60,8 @@ def operands(name):
 def test_three_directions(use_vectors_of, name):
     (x, w, dy, geometry), (nbytes, *_, layout, _, tiles) = operands(name), CASES[name]
     use_vectors_of(nbytes)
-    # Beyond an edge these meet zeros, or lie beside the padding in memory. They may spoil only their own windows.
-    x[0, 0, ..., -1, -1:], dy[-1, -1].flat[0] = np.inf, np.nan
+    # The Inf lies where the next plane's padding would be. Each must spoil exactly its own windows.
+    x[0, 0].flat[-1], dy[-1, -1].flat[dy[0, 0].size // 2] = np.inf, np.nan
     ran = [
         checked_name("strips", conv, x, w, **geometry),
         checked_name("strips", conv_backward_data, dy, w, x.shape, **geometry),
