@@ -50,6 +50,8 @@ def padding(
     value: object, extents: Sequence[int], strides: Sequence[int], reaches: Sequence[int]
 ) -> tuple[tuple[int, ...], ...]:
     """A (before, after) pair for each axis along which a window of some reach slides."""
+    if type(value) is int:
+        return (integers("padding", value, 2, 0),) * len(extents)
     if isinstance(value, str) and choice("padding", value, ("same", "valid")) == "same":
         totals = [max((n - 1) // s * s + reach - n, 0) for n, s, reach in zip(extents, strides, reaches, strict=True)]
         value = [(total // 2, total - total // 2) for total in totals]

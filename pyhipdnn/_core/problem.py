@@ -60,6 +60,7 @@ class Problem:
     operands: tuple[Tensor | None, ...] = dataclasses.field(init=False, compare=False)
     """The tensors of INPUTS and OUTPUTS."""
     _usual_outputs: dict[str, Tensor] = dataclasses.field(init=False, compare=False)
+    _operand_bytes: int = dataclasses.field(init=False, compare=False)
 
     def __init_subclass__(cls) -> None:
         if "operator" in vars(cls):
@@ -81,7 +82,8 @@ class Problem:
         for name, tensor in self.updated.items():
             _require_distinct_elements(name, tensor)
         self._settle_output("out", self.default_output())
-        self._set("operands", tuple([getattr(self, name) for name in self.INPUTS + self.OUTPUTS]))
+        operands = tuple([getattr(self, name) for name in self.INPUTS + self.OUTPUTS])
+        vars(self).update(operands=operands, _operand_bytes=sum([tensor.nbytes for tensor in operands if tensor]))
 
     @classmethod
     def dtypes_of(cls, operand: str) -> Sequence[str]:
@@ -90,7 +92,7 @@ class Problem:
     @classmethod
     def part(cls, name: str) -> Any:
         """The module of this name in the operator's folder, such as "handwritten", or None if it has none."""
-        return _part(cls.__module__.rpartition(".")[0], name)
+        return _part(cls.__module__, name)
 
     def _check(self) -> None:
         """Check the inputs and options, and put the options in their normal form."""
@@ -141,7 +143,7 @@ class Problem:
 
     @property
     def updated(self) -> dict[str, Tensor]:
-        return {name: tensor for name in self.UPDATED if (tensor := getattr(self, name))}
+        return {name: tensor for name in self.UPDATED if (tensor := getattr(self, name))} if self.UPDATED else {}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -155,7 +157,7 @@ class Problem:
     @property
     def nbytes(self) -> int:
         """The bytes that must move: each input and output once."""
-        return sum([tensor.nbytes for tensor in self.operands if tensor])
+        return self._operand_bytes
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with other fields. Pass `out=None` to derive the output anew."""
@@ -205,7 +207,8 @@ def _defaults(operator: str) -> dict[str, object]:
 
 
 @functools.cache
-def _part(folder: str, name: str) -> Any:
+def _part(sibling: str, name: str) -> Any:
+    folder = sibling.rpartition(".")[0]
     return importlib.import_module(f"{folder}.{name}") if importlib.util.find_spec(f"{folder}.{name}") else None
 
 

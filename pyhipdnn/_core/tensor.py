@@ -29,6 +29,7 @@ _TEXT = re.compile(
 )
 
 
+@functools.lru_cache(16)
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         import ml_dtypes
@@ -189,6 +190,8 @@ class Tensor:
 
 def _order(strides: tuple[int, ...]) -> tuple[int, ...]:
     axes = range(len(strides))
+    if list(strides) == sorted(map(abs, strides), reverse=True):  # the usual case, ahead of the slower tests
+        return tuple(axes)
     for order in (tuple(axes), channels_last(len(strides))):
         moving = [abs(strides[axis]) for axis in order if strides[axis]]
         if moving == sorted(moving, reverse=True):

@@ -53,7 +53,10 @@ class Costs:
 
     def winner(self, problem: Problem) -> str | None:
         """The engine that was fastest when this problem was measured. It loads no engine."""
-        return next((engine_of(row.chosen) for row in self.rows_of(problem) if row.chosen), None)
+        for row in self.rows_of(problem):
+            if row.chosen:
+                return engine_of(row.chosen)
+        return None
 
     def favourites(self, problem: Problem) -> dict[str, str]:
         """The name of each engine's best candidate when this problem was last measured."""

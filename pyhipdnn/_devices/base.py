@@ -1,5 +1,6 @@
 """What every device offers."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -46,7 +47,7 @@ class Traits:
     """float32 operations on one element per second, all units together."""
     launch_seconds: float
 
-    @property
+    @functools.cached_property
     def is_gpu(self) -> bool:
         return self.target != "cpu"
 

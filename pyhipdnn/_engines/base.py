@@ -41,6 +41,11 @@ class Candidate:
         return f"{self.engine}:{self.name}"
 
 
+def least_library_seconds(problem: Problem, device: Device) -> float:
+    """A floor under a library's time. It is quick to work out, and spares small problems a finer estimate."""
+    return 2 * device.traits.launch_seconds + problem.nbytes / device.traits.bandwidth
+
+
 class Engine(ABC):
     name: str
 

@@ -87,9 +87,12 @@ def preference(problem: Problem, known: Costs, candidates: list[Candidate]) -> l
 
 def contenders(problem: Problem, known: Costs, engine: str | None) -> tuple[list[Engine], list[Engine]]:
     """The engines that compete for a call, and those that stand by in case all of these fail."""
-    allowed, winner = named_engines(engine)[0], known.winner(problem)
-    standby = [e for e in allowed if engine is None and e.name != winner and e.is_standby(problem)]
-    return [e for e in allowed if e not in standby], standby
+    competing: list[Engine] = []
+    standby: list[Engine] = []
+    winner = known.winner(problem)
+    for each in named_engines(engine)[0]:
+        (standby if engine is None and each.name != winner and each.is_standby(problem) else competing).append(each)
+    return competing, standby
 
 
 def best_of_shortlists(problem: Problem, known: Costs, engine: str | None) -> Cost | None:
@@ -98,11 +101,11 @@ def best_of_shortlists(problem: Problem, known: Costs, engine: str | None) -> Co
     for asked in contenders(problem, known, engine)[0]:
         favourite = forced or favourites.get(asked.name, "")
         try:
-            found = asked.shortlist(problem, known.device, favourite, to_beat)
-            offered += _permitted(found, problem, forced) if found else []
+            if found := asked.shortlist(problem, known.device, favourite, to_beat):
+                offered += _permitted(found, problem, forced)
+                to_beat = min([each.estimate for each in offered if not each.last_resort], default=math.inf)
         except Declined as reason:
             log.debug("%s declines %s: %s", asked.name, problem, reason)
-        to_beat = min([candidate.estimate for candidate in offered if not candidate.last_resort], default=math.inf)
     best = preference(problem, known, offered)[0] if offered else None
     has_no_rival = best and best.candidate.last_resort and to_beat == math.inf
     return None if not best or best.failure or best.candidate.departures or has_no_rival else best

@@ -82,7 +82,7 @@ def dispatch(kind: type[Problem], inputs: tuple[Any, ...], options: tuple[Any, .
     types = _types(options)
     if list in types:  # common enough to spare it the way through a miss
         return dispatch(kind, inputs, tuple([_frozen(o) if type(o) is list else o for o in options]), out, engine)
-    key = [kind, options, types, engine, policy.tuner]
+    key, pointers = [kind, options, types, engine, policy.tuner], None
     try:
         pointers = identify(key, inputs, out)
         prepared = _calls[tuple(key)]
@@ -93,22 +93,28 @@ def dispatch(kind: type[Problem], inputs: tuple[Any, ...], options: tuple[Any, .
     request = Request(kind, inputs, options, out, engine)
     if isinstance(inputs[0], Placeholder):
         return inputs[0].defer(request)
-    return request._replace(engine=engine.engine) if isinstance(engine, _Probe) else _after_miss(request)
+    if isinstance(engine, _Probe):
+        return request._replace(engine=engine.engine)
+    return _after_miss(request, key, pointers)
 
 
-def _after_miss(request: Request) -> Any:
-    kind, given_inputs, given_options, out, engine = request
-    inputs, options = tuple(map(resolved, kind.INPUTS, given_inputs)), tuple(map(_frozen, given_options))
-    if any(map(operator.is_not, (*inputs, *options), (*given_inputs, *given_options))):
-        return dispatch(kind, inputs, options, out, engine)
+def _after_miss(request: Request, key: list[Any], pointers: list[int] | None) -> Any:
+    """`pointers` is None, and `key` unfinished, if `identify` has refused an array."""
+    kind, given_inputs, options, out, engine = request
+    inputs, types = tuple(map(resolved, kind.INPUTS, given_inputs)), key[2]
+    frozen = options if _PLAIN.issuperset(types) else tuple(map(_frozen, options))
+    if any(map(operator.is_not, inputs + frozen, given_inputs + options)):
+        return dispatch(kind, inputs, frozen, out, engine)
     problem, device, library = request.check()
     prepared = Prepared(request, library, Choices(problem, device, engine))
-    key = [kind, options, _types(options), engine, policy.tuner]
-    pointers = identify(key, inputs, out)
+    if pointers is None:
+        key = [kind, options, types, engine, policy.tuner]
+        pointers = identify(key, inputs, out)
     result = prepared.run(pointers, inputs, out)
-    with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # another thread is changing it too
-        while len(_calls) >= CACHED_CALLS:
-            del _calls[next(iter(_calls))]
+    if len(_calls) >= CACHED_CALLS:
+        with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # another thread is changing it too
+            while len(_calls) >= CACHED_CALLS:
+                del _calls[next(iter(_calls))]
     _calls[tuple(key)] = prepared
     return result
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from pyhipdnn._arrays import ArrayLibrary, captures, find_library, in_order
+from pyhipdnn._arrays import LIBRARIES, ArrayLibrary, captures, find_library, in_order
 from pyhipdnn._arrays.base import is_capturing
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device, Run
@@ -46,8 +46,8 @@ class Request(NamedTuple):
             if array is None and name != "out":
                 fields[name] = None
                 continue
-            owner = find_library(name, array)
-            if (other := owner.device(array)) is not device:
+            owner = library if name == first_name else find_library(name, array)
+            if name != first_name and (other := owner.device(array)) is not device:
                 raise TypeError(f"{name} is on {other}, but {first_name} is on {device}")
             fields[name] = owner.tensor(name, array, kind.dtypes_of(name))
             if (name in kind.OUTPUTS or name in kind.UPDATED) and not owner.is_writable(array):
@@ -99,17 +99,19 @@ class Prepared:
     """What follows from the signatures of a call's arrays. `run` tests only what depends on their addresses."""
 
     def __init__(self, request: Request, library: ArrayLibrary, choices: Choices, workspace: Any = None) -> None:
-        problem, given = choices.problem, len(request.outputs)
+        problem, outputs = choices.problem, request.outputs
+        given = len(outputs)
         self._library, self._choices, self._device = library, choices, choices.device
-        self._results, self._updated = type(problem).RESULTS, [problem.INPUTS.index(name) for name in problem.updated]
-        self._hazards = hazards(problem, given)
-        self._allocators = [library.allocator(tensor, self._device) for tensor in problem.outputs[given:] if tensor]
-        self._absent = [0] * problem.outputs[given:].count(None)
-        self._workspace_bytes = 0 if workspace is None else _workspace_buffer(workspace, self._device)[1]
-        given_operands = enumerate(() if workspace is None else problem.operands[: len(problem.INPUTS) + given])
-        self._spans = [(index, *tensor.span) for index, tensor in given_operands if tensor and tensor.size]
-        arrays = (*request.inputs, *request.outputs, workspace)
-        libraries = {find_library("an array", array) for array in arrays if array is not None}
+        self._results, self._updated = type(problem).RESULTS, list(map(problem.INPUTS.index, problem.updated))
+        self._hazards, new = hazards(problem, given), problem.outputs[given:]
+        self._allocators = [library.allocator(tensor, self._device) for tensor in new if tensor]
+        self._absent = [0] * (len(new) - len(self._allocators))
+        self._workspace_bytes, self._spans = 0, []
+        if workspace is not None:
+            self._workspace_bytes = _workspace_buffer(workspace, self._device)[1]
+            given_operands = enumerate(problem.operands[: len(problem.INPUTS) + given])
+            self._spans = [(index, *tensor.span) for index, tensor in given_operands if tensor and tensor.size]
+        libraries = {LIBRARIES[type(array)] for array in (*request.inputs, *outputs, workspace) if array is not None}
         writes = bool(given or self._updated) or workspace is not None
         self._has_one_library = libraries == {library}
         self._is_simple = self._has_one_library and not library.needs_notice(writes=writes)

@@ -5,7 +5,7 @@ import numpy as np
 from pyhipdnn._core.errors import Declined
 from pyhipdnn._core.problem import Problem
 from pyhipdnn._devices import Device
-from pyhipdnn._engines.base import Candidate, Engine
+from pyhipdnn._engines.base import Candidate, Engine, least_library_seconds
 from pyhipdnn._engines.blas.libraries import LOADERS
 from pyhipdnn._engines.blas.products import ENGINE
 from pyhipdnn.kernels.lang.launch import Kernel
@@ -34,10 +34,14 @@ class BLAS(Engine):
     def shortlist(self, problem: Problem, device: Device, favourite: str, to_beat: float) -> list[Candidate]:
         """Where the part knows its `least_seconds`, a call that cannot gain spares itself loading the library."""
         least = getattr(problem.part("blas"), "least_seconds", None)
-        is_hopeless = (
-            least and not favourite and problem.out.size and problem.first.size and least(problem, device) > to_beat
-        )
-        return [] if is_hopeless else self.candidates(problem, device)
+        may_pass = not favourite and problem.out.size and problem.first.size
+        if (
+            least
+            and may_pass
+            and (least_library_seconds(problem, device) > to_beat or least(problem, device) > to_beat)
+        ):
+            return []
+        return self.candidates(problem, device)
 
     def is_standby(self, problem: Problem) -> bool:
         return not problem.part("blas")

@@ -9,9 +9,9 @@ from pyhipdnn._ops.conv.rewrites import plain
 
 
 def specialised(problem: Convolution, device: Device) -> list[Candidate]:
-    return plain(problem, device).offers(
-        lambda inner: [each for kernel in (depthwise, dense, dots) for each in kernel.candidates(inner, device)]
-    )
+    inner, around = plain(problem, device)
+    found = depthwise.candidates(inner, device) + dense.candidates(inner, device) + dots.candidates(inner, device)
+    return found if inner is problem else list(map(around, found))
 
 
 def general(problem: Convolution, device: Device) -> Candidate:

@@ -1,7 +1,8 @@
 """What the launches of all convolution kernels share. Those kernels always have three spatial axes."""
 
+import functools
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._engines import arguments
@@ -16,17 +17,22 @@ def three_axes(values: Sequence[T], filler: T) -> tuple[T, ...]:
     return (filler,) * (3 - len(values)) + tuple(values)
 
 
-def five_axes(values: Sequence[int], filler: int) -> tuple[int, ...]:
-    return (values[0], values[1]) + (filler,) * (5 - len(values)) + tuple(values[2:])
+def five_axes(values: tuple[int, ...], filler: int) -> tuple[int, ...]:
+    return values[:2] + (filler,) * (5 - len(values)) + values[2:]
 
 
 def view(tensor: Tensor | None) -> tuple[int, ...]:
-    return five_axes(arguments.offsets(tensor, 5), 0)
+    return five_axes(arguments.offsets(tensor, 5), 0) if tensor else (0,) * 5
 
 
 def geometry(problem: Convolution) -> tuple[tuple[int, int, int], ...]:
     """For each axis: the stride, the padding before, and the dilation."""
-    axes = zip(problem.stride, problem.padding, problem.dilation, strict=True)
+    return _geometry(problem.stride, problem.padding, problem.dilation)
+
+
+@functools.lru_cache(256)
+def _geometry(*options: tuple[Any, ...]) -> tuple[tuple[int, int, int], ...]:
+    axes = zip(*options, strict=True)
     return three_axes([(stride, before, dilation) for stride, (before, _), dilation in axes], (1, 0, 1))
 
 

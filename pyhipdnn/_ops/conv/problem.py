@@ -1,5 +1,6 @@
 """Convolution in its three directions, and the transposed form of the second."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,13 @@ _SHARED_OPTIONS = ("stride", "padding", "dilation", "groups", "channel_axis", *_
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 BATCHED = ("x", "dy", "residual")
 """The inputs that hold images."""
+
+
+@functools.lru_cache(256)
+def _reaches(filters: Shape, dilations: Shape) -> Shape:
+    if 0 in filters[2:]:
+        raise ValueError(f"the filter must not be empty along a spatial axis, but its shape is {filters}")
+    return tuple(dilation * (taps - 1) + 1 for dilation, taps in zip(dilations, filters[2:], strict=True))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -51,7 +59,8 @@ class Convolution(Problem):
 
     @property
     def image(self) -> Tensor:
-        return self.usual(getattr(self, self.ROLES[0]))
+        tensor: Tensor = getattr(self, self.ROLES[0])
+        return self.usual(tensor) if self.axes else tensor
 
     @property
     def filters(self) -> Tensor:
@@ -60,7 +69,8 @@ class Convolution(Problem):
 
     @property
     def response(self) -> Tensor:
-        return self.usual(getattr(self, self.ROLES[2]))
+        tensor: Tensor = getattr(self, self.ROLES[2])
+        return self.usual(tensor) if self.axes else tensor
 
     @property
     def batched(self) -> dict[str, Tensor]:
@@ -98,17 +108,17 @@ class Convolution(Problem):
         return 2 * self.response.size * math.prod(self.filters.shape[1:])
 
     def features(self) -> Features:
-        image, filters, layout = self.image.shape, self.filters.shape, layout_of(self.usual(self.first), 1)
-        plane = math.prod(image[2:])
+        images, filters, first = self.image, self.filters.shape, self.first
+        image, plane, layout = images.shape, math.prod(images.shape[2:]), layout_of(self.usual(first), 1)
         tags = [
-            f"{8 * self.first.itemsize}-bit",
+            f"{8 * first.itemsize}-bit",
             layout,
             "dense" if self.groups == 1 else "depthwise" if filters[1] == 1 else "grouped",
-            "fused" if self.options.get("activation") or any(self.inputs[2:]) else "plain",
+            "fused" if getattr(self, "activation", None) or any(self.inputs[2:]) else "plain",
             # Matrix units load in eights, along the channels or along the plane.
             "even" if image[1] % 8 == filters[0] % 8 == 0 else "odd",
             *["odd plane"] * (layout == "first" and plane % 8 > 0),
-            *["mixed layouts"] * (self.image.order != self.response.order),
+            *["mixed layouts"] * (images.order != self.response.order),
             *["tf32"] * self.allow_tf32,
             *["filled borders"] * (self.padding_mode != "zeros"),
         ]
@@ -136,32 +146,29 @@ class Convolution(Problem):
         if not (channels := checks.integer("channel_axis", self.channel_axis, -rank, rank - 1) % rank):
             hint = "; without one, the first axis counts as 1" * missing
             raise ValueError(f"axis 0 is the batch, so channel_axis must not be 0{hint}")
-        self._set("channel_axis", channels)
-        own = (0, channels, *(axis for axis in range(1, rank) if axis != channels))
-        self._set(
-            "axes", tuple([a - missing if a >= missing else None for a in own]) if missing or channels > 1 else ()
-        )
+        axes: tuple[int | None, ...] = ()
+        if missing or channels > 1:
+            own = (0, channels, *(axis for axis in range(1, rank) if axis != channels))
+            axes = tuple([a - missing if a >= missing else None for a in own])
+        vars(self).update(channel_axis=channels, axes=axes)
 
     def _check(self) -> None:
         self._settle_axes(rank := self._filter_rank())
         other: Tensor = getattr(self, self.INPUTS[1])
         checks.matches(self.INPUTS[1], other, self.first.dtype, other.shape)
-        for name in ("stride", "dilation"):
-            self._set(name, checks.integers(name, getattr(self, name), rank - 2, 1))
-        self._set("padding_mode", checks.choice("padding_mode", self.padding_mode, PADDING_MODES))
-        self._set("groups", checks.integer("groups", self.groups, 1))
-        for name in ("deterministic", "allow_tf32"):
-            self._set(name, checks.flag(name, getattr(self, name)))
+        vars(self).update(
+            stride=checks.integers("stride", self.stride, rank - 2, 1),
+            dilation=checks.integers("dilation", self.dilation, rank - 2, 1),
+            padding_mode=checks.choice("padding_mode", self.padding_mode, PADDING_MODES),
+            groups=checks.integer("groups", self.groups, 1),
+            deterministic=checks.flag("deterministic", self.deterministic),
+            allow_tf32=checks.flag("allow_tf32", self.allow_tf32),
+        )
         if self.workspace_limit is not None:
             self._set("workspace_limit", checks.integer("workspace_limit", self.workspace_limit, 0, 2**64))
 
-    def _reaches(self, filters: Shape) -> list[int]:
-        if 0 in filters[2:]:
-            raise ValueError(f"the filter must not be empty along a spatial axis, but its shape is {filters}")
-        return [dilation * (taps - 1) + 1 for dilation, taps in zip(self.dilation, filters[2:], strict=True)]
-
     def _settle_padding(self, image: Shape, filters: Shape) -> None:
-        reaches, padding = self._reaches(filters), self.padding
+        reaches, padding = _reaches(filters, self.dilation), self.padding
         if isinstance(padding, str) and checks.choice("padding", padding, ("same", "valid", "full")) == "full":
             padding = [reach - 1 for reach in reaches]
         self._set("padding", checks.padding(padding, image[2:], self.stride, reaches))
@@ -182,11 +189,12 @@ class Convolution(Problem):
                 f"a filter of shape {filters} with groups={self.groups} takes {filters[1] * self.groups} "
                 f"input channels, but the input's shape is {image}"
             )
-        padded = tuple(n + before + after for n, (before, after) in zip(image[2:], self.padding, strict=True))
-        reaches = tuple(self._reaches(filters))
-        if any(reach > n for reach, n in zip(reaches, padded, strict=True)):
-            raise ValueError(f"the dilated filter {reaches} is larger than the padded input {padded}")
-        extents = ((n - reach) // stride + 1 for n, reach, stride in zip(padded, reaches, self.stride, strict=True))
+        reaches, padded, extents = _reaches(filters, self.dilation), [], []
+        for n, (before, after), reach, stride in zip(image[2:], self.padding, reaches, self.stride, strict=True):
+            padded.append(n + before + after)
+            extents.append((padded[-1] - reach) // stride + 1)
+        if min(extents) < 1:
+            raise ValueError(f"the dilated filter {reaches} is larger than the padded input {tuple(padded)}")
         return (image[0], filters[0], *extents)
 
     def _check_gradient(self, image: Shape, filters: Shape, name: str) -> None:
@@ -228,8 +236,8 @@ class Conv(FusedConvolution):
 
     def _check(self) -> None:
         super()._check()
-        self._settle_padding(self.image.shape, self.w.shape)
-        shape = self.in_own_order(self._response_shape(self.image.shape, self.w.shape))
+        self._settle_padding(image := self.image.shape, self.w.shape)
+        shape = self.in_own_order(self._response_shape(image, self.w.shape))
         self._usual_outputs["out"] = self.x.like(shape=shape)
         self._check_epilogue(shape)
 
@@ -275,13 +283,15 @@ class ConvTranspose(FusedConvolution):
             raise ValueError(f"with padding='same', output_padding must be 0, not {self.output_padding}")
         self._settle_padding((0, 0, *(n * s for n, s in zip(extents, self.stride, strict=True))), self.w.shape)
         if is_same:
-            axes = zip(self.stride, self._reaches(self.w.shape), strict=True)
+            axes = zip(self.stride, _reaches(self.w.shape, self.dilation), strict=True)
             self._set("output_padding", tuple(max(stride - reach, 0) for stride, reach in axes))
         self._check_epilogue(self.default_output().shape)
 
     def default_output(self) -> Tensor:
         batch, _, *given = self.response.shape
-        axes = zip(given, self.stride, self._reaches(self.w.shape), self.padding, self.output_padding, strict=True)
+        axes = zip(
+            given, self.stride, _reaches(self.w.shape, self.dilation), self.padding, self.output_padding, strict=True
+        )
         extents = [(n - 1) * stride + reach - sum(padding) + extra for n, stride, reach, padding, extra in axes]
         if 0 in given or min(extents) < 1:
             raise ValueError(f"x of shape {self.x.shape} with padding={self.padding} leaves no output")

@@ -1,5 +1,7 @@
 """Candidates for convolutions with few channels in a group: depthwise layers, image filters, and a network's stem."""
 
+from collections.abc import Iterable
+
 from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._devices import Device
 from pyhipdnn._engines.base import Candidate
@@ -15,14 +17,13 @@ _FEW_CHANNELS = 8
 def candidates(problem: Convolution, device: Device) -> list[Candidate]:
     if not _is_suited(problem):
         return []
-    images, found = problem.batched.values(), []
-    is_first = all(_runs_along(tensor, tensor.rank - 1) for tensor in images)
-    is_last = problem.out.shape[1] + problem.first.shape[1] > 2 and all(_runs_along(tensor, 1) for tensor in images)
-    if is_first and (not is_last or problem.first.is_dense(range(problem.first.rank))):
+    images, first, found = problem.batched.values(), problem.first, []
+    is_last = problem.out.shape[1] + first.shape[1] > 2 and _all_run_along(images, 1)
+    if _all_run_along(images, -1) and (not is_last or first.is_dense(range(first.rank))):
         found = _in_place(problem, device, is_last=False)
-        if problem.direction == "forward" and problem.filters.shape[1] > 1 and not device.traits.is_gpu:
+        if not device.traits.is_gpu and problem.direction == "forward" and problem.filters.shape[1] > 1:
             # A CPU's stem is several times quicker with the filters in the lanes.
-            staged = in_dense_order(problem, channels_last(problem.first.rank), device)
+            staged = in_dense_order(problem, channels_last(first.rank), device)
             found += staged.offers(lambda inner: _in_place(inner, device, is_last=True))
         return found
     if is_last:
@@ -44,8 +45,8 @@ def _is_suited(problem: Convolution) -> bool:
     )
 
 
-def _runs_along(tensor: Tensor, axis: int) -> bool:
-    return tensor.is_whole and (tensor.shape[axis] == 1 or tensor.strides[axis] == tensor.itemsize)
+def _all_run_along(tensors: Iterable[Tensor], axis: int) -> bool:
+    return all(t.is_whole and (t.shape[axis] == 1 or t.strides[axis] == t.itemsize) for t in tensors)
 
 
 def _in_place(problem: Convolution, device: Device, *, is_last: bool) -> list[Candidate]:

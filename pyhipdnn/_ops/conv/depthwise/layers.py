@@ -1,5 +1,6 @@
 """What the tiled kernels of all three directions need to know of a problem."""
 
+import functools
 import math
 
 from pyhipdnn._core.tensor import Tensor
@@ -14,6 +15,26 @@ LONGEST_REACH = 32
 """Of the taps that a kernel holds at once, along a row."""
 
 
+class Filter:
+    """The part of a layer that images of any shape share. It is made once, and is a quick key for other caches."""
+
+    def __init__(self, w: Tensor, groups: int, is_transposed: bool, slides: tuple[tuple[int, int, int], ...]) -> None:
+        self.w, self.groups, self.is_transposed, self.slides = w, groups, is_transposed, slides
+        self.window, (filters, channels) = five_axes(w.shape, 1)[2:], w.shape[:2]
+        self.per_group, self.summed = (channels, filters // groups) if is_transposed else (filters // groups, channels)
+        self.is_depthwise = self.per_group == self.summed == 1
+        self.loops = tuple(map(self._loop, range(3)))
+        """For each axis, a kernel's scalars for a loop over its taps."""
+
+    def _loop(self, axis: int) -> tuple[int, ...]:
+        stride, before, dilation = self.slides[axis]
+        steps = (stride, -dilation) if self.is_transposed else (1, dilation)
+        return self.window[axis], Divisor(stride), before, *steps
+
+
+_filter = functools.lru_cache(256)(Filter)
+
+
 class Layer:
     """`tiled` is the tensor that work-items divide among them, and `source` the one under the filter's taps."""
 
@@ -23,10 +44,10 @@ class Layer:
         image, response = problem.image, problem.response
         self.tiled, self.source = (image, response) if self.is_transposed else (response, image)
         self.shape, self.source_shape = five_axes(self.tiled.shape, 1), five_axes(self.source.shape, 1)
-        self.window, self.slides = five_axes(problem.filters.shape, 1)[2:], geometry(problem)
-        self.per_group, self.summed = self.shape[1] // problem.groups, self.source_shape[1] // problem.groups
-        self.is_depthwise = self.per_group == self.summed == 1
-        self.name = f"{'depthwise' if problem.filters.shape[1] == 1 else 'stem'}-{'last' if is_last else 'first'}"
+        self.filter = own = _filter(problem.filters, problem.groups, self.is_transposed, geometry(problem))
+        self.window, self.slides, self.per_group, self.summed = own.window, own.slides, own.per_group, own.summed
+        self.is_depthwise = own.is_depthwise
+        self.name = f"{'depthwise' if own.w.shape[1] == 1 else 'stem'}-{'last' if is_last else 'first'}"
         self.lanes = self._lanes()
         """On a GPU, the most elements of `tiled` in one access. On a CPU, those in a vector. 0 if none suits."""
         self.streams = not self.is_gpu and (not is_last or self._waits_for_memory())
@@ -40,17 +61,16 @@ class Layer:
 
     def _lanes(self) -> int:
         # Lanes that are not all of one group must each be a whole group.
-        shared = () if self.is_depthwise or not self.is_last else (self.per_group,)
+        shared = self.per_group if self.is_last and not self.is_depthwise else 0
         if not self.is_gpu:
             lanes = arguments.cpu_lanes(self.tiled, self.device.traits)
-            return (
-                0 if shared and (self.per_group < lanes or (self.problem.groups > 1 and shared[0] % lanes)) else lanes
-            )
-        alike = [self.tiled, getattr(self.problem, "residual", None), *[self.source] * (self.is_last and not shared)]
-        bias = [getattr(self.problem, "bias", None)] * self.is_last
-        return math.gcd(
-            *[self.chunk(tensor) for tensor in alike if tensor], *shared, arguments.widest_chunk(self.tiled, bias)
-        )
+            return 0 if shared and (shared < lanes or (self.problem.groups > 1 and shared % lanes)) else lanes
+        lanes = self.chunk(self.tiled, shared)
+        if residual := getattr(self.problem, "residual", None):
+            lanes = self.chunk(residual, lanes)
+        if self.is_last:
+            lanes = arguments.widest_chunk(self.tiled, [getattr(self.problem, "bias", None)], lanes)
+        return self.chunk(self.source, lanes) if self.is_last and not shared else lanes
 
     def strip_length(self, axis: int, multiple: int = 1) -> int:
         """A CPU needs about 8 sums to keep its multipliers busy, and AVX2 has no registers for many more."""
@@ -61,15 +81,9 @@ class Layer:
         """A small plane would leave most of AVX-512's lanes empty."""
         return min(self.lanes, 8) if columns <= 8 else self.lanes
 
-    def loop(self, axis: int) -> tuple[int, ...]:
-        """A kernel's scalars for a loop over the taps along this axis."""
-        stride, before, dilation = self.slides[axis]
-        steps = (stride, -dilation) if self.is_transposed else (1, dilation)
-        return self.window[axis], Divisor(stride), before, *steps
-
     def chunk(self, tensor: Tensor, *distances: int) -> int:
         """The widest access, if tiles start at multiples of these distances."""
         axis = 1 if self.is_last else tensor.rank - 1
         steps = list(tensor.steps)
         steps[axis] = tensor.shape[axis]
-        return arguments.widest_chunk(tensor, [tensor], *steps, *distances)
+        return math.gcd(16 // tensor.itemsize, tensor.alignment // tensor.itemsize, *steps, *distances)

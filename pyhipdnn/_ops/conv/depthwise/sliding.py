@@ -9,7 +9,7 @@ from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer, tile_name
 from pyhipdnn._ops.conv.depthwise import strips
-from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Layer
+from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Filter, Layer
 from pyhipdnn._ops.conv.launches import fused_operands, on_own_operands, view
 from pyhipdnn._ops.conv.rewrites import on_copies
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
@@ -30,35 +30,73 @@ class FilterRow(NamedTuple):
     step: int
 
 
+class Sliding:
+    """What the launches for one filter share, whatever the shape of the images."""
+
+    def __init__(self, own: Filter, row: FilterRow, is_last: bool, is_gpu: bool, lanes: int) -> None:
+        self.filter, self.row, self.is_gpu, self.chunk = own, row, is_gpu, lanes if is_gpu else 1
+        self.of_w = group, _, *others, lane_step = _weight_view(own)
+        chunk = arguments.widest_chunk(own.w, [own.w], *others, 0 if own.is_depthwise else group)
+        self.are_filters_last = is_last and lane_step in (0, 1) and chunk >= self.chunk
+        layers, rows = (-(-own.window[a] // (own.slides[a][0] if own.is_transposed else 1)) for a in (0, 1))
+        turns = own.summed * layers * row.sections
+        self.filter_rows = turns * rows
+        self.options = (
+            row.taps,
+            self.are_filters_last if is_last else self.of_w[5] in (0, 1),
+            turns > 1 or own.w.rank == 5,
+            own.window[2] - (row.sections - 1) * row.taps.length,
+        )
+        self.scalars = (
+            (Divisor(own.per_group), own.summed),
+            (turns, (Divisor(layers), Divisor(row.sections))),
+            (*own.loops[:2], (row.shift, row.step)),
+        )
+
+
+class Variant(NamedTuple):
+    name: str
+    result: Tile
+    source: Tile
+    effort: tuple[float, float, int, float]
+    """The fields of `Work` that describe one work-item."""
+
+
 def candidates(layer: Layer) -> list[Candidate]:
-    if not (row := _row(layer)):
+    if not (sliding := _sliding(layer.filter, layer.is_last, layer.is_gpu, layer.lanes)):
         return []
-    shapes, w, has_strips = _shapes(layer, row.taps), layer.problem.filters, strips.is_suited(layer)
+    shapes, w, has_strips = _shapes(layer, sliding.row.taps), layer.filter.w, strips.is_suited(layer)
     shapes = shapes[:1] if has_strips else shapes  # strips beat them all, but the first has a released name
-
-    def offers(inner: Layer) -> list[Candidate]:
-        return [strips.candidate(inner), *tiled(inner, row, shapes)] if has_strips else tiled(inner, row, shapes)
-
-    if not layer.is_last or _are_filters_last(layer):
-        return offers(layer)
+    found = tiled(layer, sliding, shapes)
+    if not layer.is_last or sliding.are_filters_last:
+        return [strips.candidate(layer), *found] if has_strips else found
     # Otherwise each lane's weight lies in a cache line of its own.
     order = (0, *range(2, w.rank), 1) if layer.is_transposed and not layer.is_depthwise else (*range(1, w.rank), 0)
     inner, around = on_copies(layer.problem, {"w": Tensor.dense(w.dtype, w.shape, order)}, layer.device).named(
         "repacked"
     )
-    return tiled(layer, row, shapes) + list(map(around, offers(Layer(inner, layer.device, True))))
+    layer = Layer(inner, layer.device, True)
+    sliding = _sliding(layer.filter, True, layer.is_gpu, layer.lanes) or sliding
+    repacked = tiled(layer, sliding, shapes)
+    return found + list(map(around, [strips.candidate(layer), *repacked] if has_strips else repacked))
 
 
-def _row(layer: Layer) -> FilterRow | None:
-    (stride, before, dilation), width = layer.slides[2], layer.window[2]
+@functools.lru_cache(256)
+def _sliding(own: Filter, is_last: bool, is_gpu: bool, lanes: int) -> Sliding | None:
+    row = _row(own, is_last and not is_gpu)
+    return Sliding(own, row, is_last, is_gpu, lanes) if row else None
+
+
+def _row(own: Filter, lacks_registers: bool) -> FilterRow | None:
+    (stride, before, dilation), width = own.slides[2], own.window[2]
     length = next(n for n in range(min((LONGEST_REACH - 1) // dilation + 1, width), 0, -1) if width % n == 0)
-    if layer.is_last and not layer.is_gpu and width > _LONGEST_ROW_ON_CPU and (stride == 1 or not layer.is_transposed):
+    if lacks_registers and width > _LONGEST_ROW_ON_CPU and (stride == 1 or not own.is_transposed):
         length = min(_SECTION_ON_CPU, (LONGEST_REACH - 1) // dilation + 1)
     sections = -(-width // length)
     fixed = before if length == width and before <= (width - 1) * dilation else 0
-    if not layer.is_transposed:
+    if not own.is_transposed:
         return FilterRow(Taps(length, stride, dilation, fixed), sections, fixed - before, length * dilation)
-    if any(s > 1 and d > 1 for s, _, d in layer.slides) or (stride > 1 and length < width):
+    if any(s > 1 and d > 1 for s, _, d in own.slides) or (stride > 1 and length < width):
         return None  # the taps that meet a pixel would follow no simple pattern
     fixed = fixed or before % stride
     taps = Taps(length, stride, dilation, fixed, is_transposed=True)
@@ -68,6 +106,8 @@ def _row(layer: Layer) -> FilterRow | None:
 def _shapes(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
     """Rows and columns, and channels if those are last."""
     shapes = _on_gpu(layer, taps) if layer.is_gpu else _on_cpu(layer)
+    if layer.tiled.rank > 3 and not taps.is_transposed:
+        return shapes
     # A transposed tile holds whole strides, so that all tiles meet the same taps.
     chunk = min(layer.lanes, 4) if layer.is_gpu and not layer.is_last else 1
     multiple, has_rows = math.lcm(taps.stride, chunk) if taps.is_transposed else 1, layer.tiled.rank > 3
@@ -97,76 +137,46 @@ def _on_gpu(layer: Layer, taps: Taps) -> list[tuple[int, ...]]:
     ]
 
 
-def _weight_view(layer: Layer) -> tuple[int, ...]:
-    filters, channels, *window = view(layer.problem.filters)
-    group = filters * (layer.problem.filters.shape[0] // layer.problem.groups)
-    own, summed = (channels, filters) if layer.is_transposed else (filters, channels)
-    return (group, own, summed * (layer.summed > 1), *window, group if layer.is_depthwise else own)
-
-
-def _are_filters_last(layer: Layer) -> bool:
-    w, (group, _, *others, lanes) = layer.problem.filters, _weight_view(layer)
-    chunk = arguments.widest_chunk(w, [w], *others, 0 if layer.is_depthwise else group)
-    return lanes in (0, 1) and (not layer.is_gpu or chunk >= layer.lanes)
+def _weight_view(own: Filter) -> tuple[int, ...]:
+    filters, channels, *window = view(own.w)
+    group = filters * (own.w.shape[0] // own.groups)
+    tiled, summed = (channels, filters) if own.is_transposed else (filters, channels)
+    return (group, tiled, summed * (own.summed > 1), *window, group if own.is_depthwise else tiled)
 
 
 @functools.lru_cache(256)
-def _tiles(
-    shape: tuple[int, ...],
-    taps: Taps,
-    stride: int,
-    chunk: int,
-    source_chunk: int,
-    source_lanes: int,
-    is_ragged: bool,
-    streams: bool,
-) -> tuple[Tile, Tile]:
-    """Of the result and of the source. `stride` is the rows'."""
-    tall, wide, *lanes = shape
+def _variant(sliding: Sliding, shape: tuple[int, ...], along_rows: int, streams: bool, epilogue: int) -> Variant:
+    """`along_rows` is the widest access to the source where a GPU has columns in its lanes, and else 0."""
+    (tall, wide, *lanes), taps, stride = shape, sliding.row.taps, sliding.filter.slides[1][0]
     gaps = (1, 1) if tall == 1 else (stride, 1) if taps.is_transposed else (1, stride)
     own = Axis(tall, gap=gaps[0]), Axis(wide), *map(Axis, lanes)
-    result = Tile(own, math.gcd(chunk, shape[-1]), is_ragged, streams=streams)
+    result = Tile(own, math.gcd(sliding.chunk, shape[-1]), not sliding.is_gpu, streams=streams)
+    source_lanes = math.prod(lanes) if sliding.filter.is_depthwise else 1
+    chunk = math.gcd(along_rows, taps.advance(wide)) if along_rows else math.gcd(sliding.chunk, source_lanes)
     axes = Axis(tall, gap=gaps[1], may_start_outside=not lanes), taps.source(wide, are_lanes=not lanes)
-    return result, Tile((*axes, *[Axis(source_lanes)] * len(lanes)), source_chunk, is_ragged, streams=streams)
+    source = Tile((*axes, *[Axis(source_lanes)] * len(lanes)), chunk, not sliding.is_gpu, streams=streams)
+    effort = _effort(result, source, taps, sliding.filter_rows, epilogue, sliding.are_filters_last)
+    return Variant(tile_name(result).removeprefix("1x" * len(lanes)), result, source, effort)
 
 
-def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[Candidate]:
-    problem, x, taps, traits = layer.problem, layer.source, row.taps, layer.device.traits
-    (batch, channels, depth, height, width), chunk = layer.shape, layer.lanes if layer.is_gpu else 1
-    layers, rows = (-(-layer.window[a] // (layer.slides[a][0] if layer.is_transposed else 1)) for a in (0, 1))
-    turns, are_filters_last = layer.summed * layers * row.sections, layer.is_last and _are_filters_last(layer)
+def tiled(layer: Layer, sliding: Sliding, shapes: list[tuple[int, ...]]) -> list[Candidate]:
+    problem, x, row, device = layer.problem, layer.source, sliding.row, layer.device
+    batch, channels, depth, height, width = layer.shape
     formula, operands = arguments.formula(getattr(problem, "activation", None), x), fused_operands(problem)
-    views = (view(x), _weight_view(layer), view(operands[3]), view(problem.out))
-    scalars = (
-        (layer.source_shape, layer.shape),
-        views,
-        (Divisor(layer.per_group), layer.summed),
-        (turns, (Divisor(layers), Divisor(row.sections))),
-        (layer.loop(0), layer.loop(1), (row.shift, row.step)),
-        formula.parameters,
-    )
-    options = (
-        taps,
-        are_filters_last if layer.is_last else views[1][5] in (0, 1),
-        turns > 1 or x.rank == 5,
-        layer.window[2] - (row.sections - 1) * taps.length,
-    )
-    pointers = tuple([arguments.known_memory(tensor, x, traits) for tensor in operands])
+    views = (view(x), sliding.of_w, view(operands[3]), view(problem.out))
+    scalars = ((layer.source_shape, layer.shape), views, *sliding.scalars, formula.parameters)
+    pointers = tuple([arguments.known_memory(tensor, x, device.traits) for tensor in operands])
     largest = 4 * LONGEST_REACH * max(map(abs, views[0][3:] + views[1][5:] + views[2][3:] + views[3][3:]))
-    along_rows = layer.is_gpu and not layer.is_last and layer.chunk(x, row.shift, row.step * (row.sections > 1))
+    along_rows = layer.chunk(x, row.shift, row.step * (row.sections > 1)) if layer.is_gpu and not layer.is_last else 0
     nbytes, found = problem.nbytes, []
     for shape in shapes:
+        name, result, source, effort = _variant(sliding, shape, along_rows, layer.streams, formula.operations)
         lanes = shape[2] if layer.is_last else 1
-        source_lanes = lanes if layer.is_depthwise else 1
-        source_chunk = math.gcd(along_rows, taps.advance(shape[1])) if along_rows else math.gcd(chunk, source_lanes)
-        result, source = _tiles(
-            shape, taps, layer.slides[1][0], chunk, source_chunk, source_lanes, not layer.is_gpu, layer.streams
-        )
         space = (depth, result.axes[0].tiles_along(height), -(-width // shape[1]))
         counts = (*space, -(-channels // lanes)) if layer.is_last else (channels, *space)
         launch = Launch(
             "depthwise.sliding",
-            (formula.name, result, source, *options),
+            (formula.name, result, source, *sliding.options),
             pointers,
             (tuple(map(Divisor, counts)), *scalars),
             batch * math.prod(counts),
@@ -175,18 +185,15 @@ def tiled(layer: Layer, row: FilterRow, shapes: list[tuple[int, ...]]) -> list[C
         work = Work(
             nbytes * (2 if layer.streams and lanes == layer.lanes else 1),  # one cache line of each pixel is slow
             (result.chunk if layer.is_gpu else layer.lanes) * x.itemsize,
-            *_effort(result, source, taps, turns * rows, formula.operations, are_filters_last),
+            *effort,
         )
-        name = tile_name(result).removeprefix("1x" * layer.is_last)
-        found.append(on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, layer.device)))
+        found.append(on_own_operands(problem, offer(f"{layer.name}-{name}", launch, work, device)))
     return found
 
 
-@functools.lru_cache(256)
 def _effort(
     result: Tile, source: Tile, taps: Taps, filter_rows: int, epilogue: int, are_filters_last: bool
 ) -> tuple[float, float, int, float]:
-    """The fields of `Work` that describe one work-item."""
     is_gpu, is_last = not result.ragged, len(result.axes) == 3
     weights, run = taps.length * (result.shape[2] if is_last else 1), source.chunk if is_gpu else source.shape[-1]
     of_lanes = 16 * weights if not are_filters_last else weights if is_gpu else 0

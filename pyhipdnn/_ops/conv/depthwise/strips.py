@@ -71,7 +71,7 @@ def candidate(layer: Layer) -> Candidate:
         (ordered(layer.source_shape), shape),
         views,
         Divisor(layer.per_group),
-        (layer.loop(0), layer.loop(across), (before // stride if is_transposed else -before, sections)),
+        (layer.filter.loops[0], layer.filter.loops[across], (before // stride if is_transposed else -before, sections)),
         formula.parameters,
     )
     launch = Launch(
