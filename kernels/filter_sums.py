@@ -14,7 +14,7 @@ from .lang.indexing import dot, unravel
 from .lang.memory import load, prefetch_on_cpu, read, store, write
 from .lang.packs import Static, converted, inlined
 from .lang.reductions import lane_sum, layer_sum, product_adder
-from .lang.shapes import filled, only
+from .lang.shapes import filled, only, reshaped
 from .lang.tiles import Axis, Group, Taps, Tile
 from .partials import no_sum, share_of
 from .strip_products import Product, strip_adder
@@ -70,8 +70,7 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
     (across, along), own = (window, numbers[tap]) if is_last else (window[::-1], numbers[:, tap])
     products = [Product(along.meets(n, t) or 0, n, total) for n in range(length) for t, total in enumerate(own)]
     picks = range(lanes) if is_last else range(0, lanes * across.stride, across.stride)
-    # Padding is not skipped, since its product with an Inf or a NaN of dy must be NaN.
-    add_products, shift = strip_adder(products, picks, has_borders=True, skips_padding=False), across.meets(0, tap)
+    add_products, shift = strip_adder(products, picks, has_borders=True), across.meets(0, tap)
     add_earlier = _line_adder(gradients, window, tap - 1) if tap else inlined(lambda sums, x, place, factors: sums)
 
     @inlined
@@ -80,9 +79,9 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
         row, height, row_stride = axes[0]
         if not is_last:
             return add_products(sums, x, (start, row, height, row_stride, axes[1][0] + shift, axes[1][1]), factors)
-        column, width, column_stride = axes[1]
-        along = column, width if 0 <= row + shift < height else 0, column_stride
-        return add_products(sums, x, (start + (row + shift) * row_stride, *along, *axes[2]), factors)
+        if 0 <= row + shift < height:
+            return add_products(sums, x, (start + (row + shift) * row_stride, *axes[1], *axes[2]), factors)
+        return sums
 
     return add_lines
 
@@ -94,6 +93,7 @@ def _strip_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> An
     # The other rows of x are in the cache already, from the strip above.
     count, ahead = min(window[0].advance(gradients.shape[0]), source.shape[0]), _AHEAD if is_last else _AHEAD_IN_PLANE
     new_rows, first_new = Static(source._replace(axes=(Axis(count), *source.axes[1:]))), source.axes[0].offsets[-count]
+    vectors = Static(gradients.shape[-2:])
 
     @inlined
     def add_strip(sums: Pack, dy: Pointer, x: Pointer, at: Scalars, start: Scalars, scene: Scalars) -> Pack:
@@ -106,6 +106,8 @@ def _strip_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> An
         later = (at[0], start[0], depth, row + first_new, column + ahead * strides[2])
         prefetch_on_cpu(new_rows, x, place(later, x_shape, x_view))
         factors = load(dy_tile, dy, place(at, dy_shape, dy_view))
+        # Padding is skipped, but its product with an Inf or a NaN of dy is NaN. This sends those pixel by pixel.
+        sums = sums + layer_sum(reshaped(factors, vectors)) * 0.0
         return add_lines(sums, x, place((at[0], start[0], depth, row, column), x_shape, x_view), factors)
 
     return add_strip

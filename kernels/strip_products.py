@@ -2,7 +2,7 @@
 
 A strip is a few vectors: of neighbouring columns if channels are in the lanes, and of rows if columns are. So the taps
 along a strip meet whole vectors, and need no shuffles. Each vector is loaded, used for all its products and dropped,
-which leaves the registers to the sums.
+which leaves the registers to the sums. One that is padding is skipped.
 """
 
 import functools
@@ -45,11 +45,11 @@ def _load(access: Access, offset: Value, mask: Value) -> Vector:
     return access.widen(call(builder, f"llvm.masked.load.{type_suffix(stored)}.p0", stored, *arguments), lanes)
 
 
-def strip_adder(products: Iterable[Product], picks: Sequence[int], *, has_borders: bool, skips_padding: bool) -> Any:
+def strip_adder(products: Iterable[Product], picks: Sequence[int], *, has_borders: bool) -> Any:
     """An intrinsic of the sums, x, a place in x and the factors. Each lane takes the element that `picks` names.
 
     The place is an offset; the position, extent and stride along the strip; and the position and extent of the lanes.
-    Without `has_borders`, all lanes must lie inside. A vector beyond the strip's extent is skipped, or else is zeros.
+    Without `has_borders`, all lanes must lie inside.
     """
     by_offset: dict[int, list[Product]] = {}
     for product in sorted(products):
@@ -61,35 +61,26 @@ def strip_adder(products: Iterable[Product], picks: Sequence[int], *, has_border
     def add_products(typing_context: Any, total: Any, x: Any, place: Any, factors: Any) -> Typed:
         def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
             origin, position, extent, stride, lane, width = indices(builder, arguments[2])
+            origin = builder.add(origin, builder.mul(position, stride))
             access, firsts = Access(builder, vector, x, arguments[1]), [builder.add(lane, I64(n)) for n in starts]
             others = [
                 row.pick([n % row.lanes for n in range(lanes)]) for row in factors.unpack(builder, arguments[3]).flat
             ]
 
-            def with_products(sums: list[Value], offset: int, values: Vector) -> list[Value]:
-                sums = sums.copy()
+            def with_vector(sums: list[Value], offset: int, masks: list[Value]) -> list[Value]:
+                start = builder.add(origin, builder.mul(I64(offset), stride))
+                parts = [_load(access, builder.add(start, n), mask) for n, mask in zip(firsts, masks, strict=True)]
+                values, sums = functools.reduce(Vector.followed_by, parts).pick(picks), sums.copy()
                 for _, factor, own in by_offset[offset]:
                     sums[own] = (values * others[factor] + sums[own]).value
                 return sums
-
-            def with_vector(sums: list[Value], offset: int, masks: list[Value]) -> list[Value]:
-                along = builder.add(position, I64(offset))
-
-                def inside() -> list[Value]:
-                    start = builder.add(origin, builder.mul(along, stride))
-                    parts = [_load(access, builder.add(start, n), mask) for n, mask in zip(firsts, masks, strict=True)]
-                    return with_products(sums, offset, functools.reduce(Vector.followed_by, parts).pick(picks))
-
-                def outside() -> list[Value]:
-                    return sums if skips_padding else with_products(sums, offset, others[0].like(0.0))
-
-                return guarded(builder, builder.icmp_unsigned("<", along, extent), inside, outside)
 
             def with_strip(is_masked: bool) -> list[Value]:
                 sums = [row.value for row in total.unpack(builder, arguments[0]).flat]
                 masks = [_lanes_inside(builder, first, width, lanes) if is_masked else None for first in firsts]
                 for offset in by_offset:
-                    sums = with_vector(sums, offset, masks)
+                    exists = builder.icmp_unsigned("<", builder.add(position, I64(offset)), extent)
+                    sums = guarded(builder, exists, functools.partial(with_vector, sums, offset, masks), sums.copy)
                 return sums
 
             if has_borders:

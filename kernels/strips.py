@@ -35,7 +35,7 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
     pairs = itertools.product(range(length), range(count))
     products = [Product(offset, tap, n) for n, tap in pairs if (offset := taps.meets(n, tap)) is not None]
     picks = [lane * lane_step for lane in _lane_order(lanes, lane_step)]
-    add_products = strip_adder(products, picks, has_borders=not is_last, skips_padding=True)
+    add_products = strip_adder(products, picks, has_borders=not is_last)
     lowest = 0 if is_last else -max(picks)
     weights = Static(Tile((Axis(count), Axis(lanes if is_last else 1)), ragged=True))
 
@@ -57,7 +57,7 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
 
 
 def _layer_adder(taps: Taps, tail: int, sums: Tile, lane_step: int, is_last: bool) -> Any:
-    """The same for a whole layer of the filter."""
+    """Like `_section_adder`, for all sections of one layer of the filter."""
     add_section = _section_adder(taps, taps.length, sums, lane_step, is_last)
     if not tail:
         return add_section
