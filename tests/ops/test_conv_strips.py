@@ -16,12 +16,12 @@ CASES = {
     "overlapping ends": (32, (2, 3, 13, 19), (3, 3), "float32", "first", {"padding": 1}, "7x8 7x8 4x16-by3x3"),
     "small plane": (64, (2, 3, 5, 6), (5, 5), "float16", "first", {"padding": 2}, "7x8 7x8 7x8-by5x1"),
     "stride 2": (32, (1, 2, 31, 37), (5, 4), "float32", "first", {"padding": 2, "stride": 2}, "8x8 8x16 8x8-by5x1"),
-    "stride 3": (64, (1, 2, 20, 50), (4, 2), "float64", "first", {"stride": (2, 3)}, "7x8 8x24 4x16-by2x2"),
+    "strides": (64, (1, 2, 20, 50), (4, 2), "float64", "first", {"stride": (3, 4)}, "7x8 6x32 4x16-by2x2"),
     "sections": (64, (1, 2, 9, 21), (19, 3), "bfloat16", "first", {"padding": (12, 1)}, "8x16 7x16 8x16-by7x1"),
     "one row": (32, (2, 2, 2100 * 8), (6,), "float32", "first", {"padding": 9}, "1x64 1x64 1x16-by1x3"),
     "last": (32, (2, 19, 6, 13), (3, 3), "float16", "last", {"padding": 1, "stride": 2}, "7x8 8x8 1x7x8-by3x3"),
     "dilated": (64, (2, 20, 9, 16), (3, 3), "float32", "last", {"padding": 2, "dilation": 2}, "8x16 8x16 1x8x16-by3x3"),
-    "large": (32, (1, 35, 7, 10), (9, 17), "float32", "last", {"padding": "same"}, "7x8 7x8 1x7x8-by1x6"),
+    "large": (32, (1, 35, 7, 10), (9, 17), "float32", "last", {"padding": "same"}, "7x8 7x8 1x7x8-by1x9"),
     "3d": (
         32,
         (1, 5, 5, 4, 7),
@@ -80,8 +80,8 @@ def test_bias_residual_and_activation(name):
     checked_name("strips", conv_transpose, y, w, residual=residual, **epilogue, **geometry)
 
 
-def test_several_filters_for_each_channel():
-    checked_name("strips", conv, random((2, 3, 13, 19)), random((6, 1, 3, 3)), padding=1, groups=3)
+def test_several_filters_for_each_channel_with_an_odd_stride():
+    checked_name("strips", conv, random((2, 3, 13, 29)), random((6, 1, 3, 3)), stride=3, padding=1, groups=3)
 
 
 @pytest.mark.parametrize("layout", ["first", "last"])

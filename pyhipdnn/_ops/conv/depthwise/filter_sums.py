@@ -15,7 +15,7 @@ from pyhipdnn.kernels.lang.tiles import Axis, Group, Taps, Tile
 
 _MOST_TERMS = 256
 """In one sum of a work-item. Even equal terms, which all round one way, then keep the bound."""
-_FILTERS_AT_ONCE = 8
+_FILTERS_AT_ONCE, _WIDEST_IN_STRIPS = 8, 32
 _GPU_SLOTS, _DEPENDENT_SHARE = 1.8, 0.2
 
 
@@ -38,12 +38,12 @@ def candidates(layer: Layer) -> list[Candidate]:
 def _on_cpu(layer: Layer) -> Division:
     lanes, (height, width), is_small = layer.lanes, layer.shape[3:], math.prod(layer.window[1:]) <= 9
     section, group = ((3, 3), Group(8)) if is_small else ((1, 16), Group(32))
-    if layer.is_last and layer.is_depthwise:
-        return Division((1, layer.strip_length(4), lanes), section if is_small else (1, 8), group, in_strips=True)
     if layer.is_last:
-        return Division((1, 8 if width % 7 else 7, lanes), section, group)
-    # The few shuffles of a small filter cost no more than a strip's further loads.
-    if not is_small and height > 1 and layer.window[1] > 3 and layer.slides[1][2] <= 2:
+        return Division(
+            (1, layer.strip_length(4) if width % 7 else 7, lanes), section, group, in_strips=layer.is_depthwise
+        )
+    # Strips spare shuffles and masks, of which a small filter or a wide plane has few.
+    if not is_small and height > 1 and width <= _WIDEST_IN_STRIPS and layer.window[1] > 3 and layer.slides[1][2] <= 2:
         return Division((layer.strip_length(3), layer.strip_lanes(width)), (8, 1), Group(8), in_strips=True)
     return Division((7, 8) if width <= 8 else (4, lanes * (1 + (width > lanes))), section, Group(8))
 

@@ -21,8 +21,11 @@ def is_suited(layer: Layer) -> bool:
         return False
     if layer.is_last and not (layer.is_depthwise and layer.shape[1] >= layer.lanes):
         return False
+    if not layer.is_transposed:
+        return True
     along = 2 if layer.is_last else 1
-    return not (layer.is_transposed and layer.slides[along][0] > 1 and layer.window[along] > _MOST_TAPS)
+    has_odd_vectors = not layer.is_last and layer.slides[2][0] == 3  # LLVM takes those apart
+    return not has_odd_vectors and (layer.slides[along][0] == 1 or layer.window[along] <= _MOST_TAPS)
 
 
 def _result(layer: Layer, multiple: int, phases: int) -> Tile:
@@ -30,7 +33,7 @@ def _result(layer: Layer, multiple: int, phases: int) -> Tile:
     if layer.is_last:
         length = layer.strip_length(4, multiple)
     elif height == multiple == 1:  # one row has all its sums side by side
-        length, lanes = 1, lanes * (8 if width >= 8 * lanes * phases else 1)
+        length, lanes = 1, lanes * next((n for n in (8, 4, 2) if width >= n * lanes * phases), 1)
     else:
         length, lanes = layer.strip_length(3, multiple), layer.strip_lanes(-(-width // phases))
     return Tile((Axis(length), Axis(lanes * phases)), ragged=True)
