@@ -17,7 +17,7 @@ from .lang.reductions import lane_sum, layer_sum, product_adder
 from .lang.shapes import filled, only, reshaped
 from .lang.tiles import Axis, Group, Taps, Tile
 from .partials import no_sum, share_of
-from .strip_products import Product, strip_adder
+from .strip_products import Term, strip_adder
 from .sums import added
 from .volumes import placer, positions
 
@@ -68,7 +68,7 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
     is_last, (length, lanes) = len(gradients.axes) == 3, gradients.shape[-2:]
     numbers = np.arange(window[0].length * window[1].length).reshape(window[0].length, -1)
     (across, along), own = (window, numbers[tap]) if is_last else (window[::-1], numbers[:, tap])
-    products = [Product(along.meets(n, t) or 0, n, total) for n in range(length) for t, total in enumerate(own)]
+    products = [Term(along.meets(n, t) or 0, n, total) for n in range(length) for t, total in enumerate(own)]
     picks = range(lanes) if is_last else range(0, lanes * across.stride, across.stride)
     add_products, shift = strip_adder(products, picks, has_borders=True), across.meets(0, tap)
     add_earlier = _line_adder(gradients, window, tap - 1) if tap else inlined(lambda sums, x, place, factors: sums)

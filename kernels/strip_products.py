@@ -21,7 +21,7 @@ from .lang.tiles import Axis, Tile
 from .lang.vectors import Vector
 
 
-class Product(NamedTuple):
+class Term(NamedTuple):
     offset: int
     """Of a vector of x, along the strip."""
     factor: int
@@ -45,13 +45,13 @@ def _load(access: Access, offset: Value, mask: Value) -> Vector:
     return access.widen(call(builder, f"llvm.masked.load.{type_suffix(stored)}.p0", stored, *arguments), lanes)
 
 
-def strip_adder(products: Iterable[Product], picks: Sequence[int], *, has_borders: bool) -> Any:
+def strip_adder(products: Iterable[Term], picks: Sequence[int], *, has_borders: bool) -> Any:
     """An intrinsic of the sums, x, a place in x and the factors. Each lane takes the element that `picks` names.
 
     The place is an offset; the position, extent and stride along the strip; and the position and extent of the lanes.
     Without `has_borders`, all lanes must lie inside.
     """
-    by_offset: dict[int, list[Product]] = {}
+    by_offset: dict[int, list[Term]] = {}
     for product in sorted(products):
         by_offset.setdefault(product.offset, []).append(product)
     lanes, vector = len(picks), Tile((Axis(len(picks)),), ragged=True)

@@ -15,7 +15,7 @@ from .lang.memory import load, prefetch_on_cpu, present, store
 from .lang.packs import Static, inlined, integers, where
 from .lang.shapes import filled, taken
 from .lang.tiles import Axis, Taps, Tile
-from .strip_products import Product, strip_adder
+from .strip_products import Term, strip_adder
 
 _TAPS, _STRIDE, _BEFORE, _TAP_STEP, _SOURCE_STEP = range(5)
 """The scalars of the depth and of the axis across. The last two lead from one tap that meets an element to the next."""
@@ -33,7 +33,7 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
     """A function that adds the products of the first `count` taps along the strip, and of all the taps across it."""
     length, lanes = sums.shape
     pairs = itertools.product(range(length), range(count))
-    products = [Product(offset, tap, n) for n, tap in pairs if (offset := taps.meets(n, tap)) is not None]
+    products = [Term(offset, tap, n) for n, tap in pairs if (offset := taps.meets(n, tap)) is not None]
     picks = [lane * lane_step for lane in _lane_order(lanes, lane_step)]
     add_products = strip_adder(products, picks, has_borders=not is_last)
     lowest = 0 if is_last else -max(picks)

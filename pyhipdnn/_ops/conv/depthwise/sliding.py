@@ -30,7 +30,7 @@ class FilterRow(NamedTuple):
     step: int
 
 
-class Sliding:
+class SlidingFilter:
     """What the launches for one filter share, whatever the shape of the images."""
 
     def __init__(self, own: Filter, row: FilterRow, is_last: bool, is_gpu: bool, lanes: int) -> None:
@@ -82,9 +82,9 @@ def candidates(layer: Layer) -> list[Candidate]:
 
 
 @functools.lru_cache(256)
-def _sliding(own: Filter, is_last: bool, is_gpu: bool, lanes: int) -> Sliding | None:
+def _sliding(own: Filter, is_last: bool, is_gpu: bool, lanes: int) -> SlidingFilter | None:
     row = _row(own, is_last and not is_gpu)
-    return Sliding(own, row, is_last, is_gpu, lanes) if row else None
+    return SlidingFilter(own, row, is_last, is_gpu, lanes) if row else None
 
 
 def _row(own: Filter, lacks_registers: bool) -> FilterRow | None:
@@ -145,7 +145,7 @@ def _weight_view(own: Filter) -> tuple[int, ...]:
 
 
 @functools.lru_cache(256)
-def _variant(sliding: Sliding, shape: tuple[int, ...], along_rows: int, streams: bool, epilogue: int) -> Variant:
+def _variant(sliding: SlidingFilter, shape: tuple[int, ...], along_rows: int, streams: bool, epilogue: int) -> Variant:
     """`along_rows` is the widest access to the source where a GPU has columns in its lanes, and else 0."""
     (tall, wide, *lanes), taps, stride = shape, sliding.row.taps, sliding.filter.slides[1][0]
     gaps = (1, 1) if tall == 1 else (stride, 1) if taps.is_transposed else (1, stride)
@@ -159,7 +159,7 @@ def _variant(sliding: Sliding, shape: tuple[int, ...], along_rows: int, streams:
     return Variant(tile_name(result).removeprefix("1x" * len(lanes)), result, source, effort)
 
 
-def tiled(layer: Layer, sliding: Sliding, shapes: list[tuple[int, ...]]) -> list[Candidate]:
+def tiled(layer: Layer, sliding: SlidingFilter, shapes: list[tuple[int, ...]]) -> list[Candidate]:
     problem, x, row, device = layer.problem, layer.source, sliding.row, layer.device
     batch, channels, depth, height, width = layer.shape
     formula, operands = arguments.formula(getattr(problem, "activation", None), x), fused_operands(problem)
