@@ -66,7 +66,6 @@ def candidates(layer: Layer) -> list[Candidate]:
     if not (sliding := _sliding(layer.filter, layer.is_last, layer.is_gpu, layer.lanes)):
         return []
     shapes, w, has_strips = _shapes(layer, sliding.row.taps), layer.filter.w, strips.is_suited(layer)
-    shapes = shapes[:1] if has_strips else shapes  # strips beat them all, but the first has a released name
     found = tiled(layer, sliding, shapes)
     if not layer.is_last or sliding.are_filters_last:
         return [strips.candidate(layer), *found] if has_strips else found
