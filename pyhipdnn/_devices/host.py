@@ -26,6 +26,8 @@ from pyhipdnn.kernels.lang.launch import CodeObject, Launch
 _SECONDS_WORTH_A_THREAD = 15e-6
 _LONGEST_RELAY_SECONDS = 0.05
 """Longer work is handed out by Python, so that Ctrl-C can stop it."""
+_INSTRUCTION_RATES = {64: 40e9, 32: 24e9}
+"""Of a core, by the bytes in its vectors. With too high a rate, our kernels would take convolutions that suit BLAS."""
 _PARTS_PER_THREAD = 8
 _CACHE_LINE = 64
 _NO_STREAM = SimpleNamespace(ptr=0)
@@ -52,7 +54,7 @@ class CPU(Device):
             vector_bytes=vector_bytes,
             cache_bytes=32 << 20,
             bandwidth=25e9 * min(cores, 8),
-            instruction_rate=40e9 * cores,
+            instruction_rate=_INSTRUCTION_RATES[vector_bytes] * cores,
             launch_seconds=2e-6,
         )
         super().__init__(traits)
