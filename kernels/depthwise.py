@@ -21,6 +21,7 @@ from .volumes import placer, positions
 
 _TAPS, _STRIDE, _BEFORE, _TAP_STEP, _SOURCE_STEP = range(5)
 """The scalars of the depth and of the rows. The last two lead from one tap that meets an element to the next."""
+_TERMS_IN_A_RUN = 256
 
 
 def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps, count: int) -> Any:
@@ -36,14 +37,15 @@ def _row_adder(result: Tile, source: Tile, weights: Tile, taps: Taps, count: int
 
 
 def sliding(
-    name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense: bool, has_outer_loop: bool, tail: int
-) -> Any:
+    name: str, result: Tile, source: Tile, taps: Taps, are_weights_dense: bool, has_outer_loop: bool, tail: int,
+    sums_in_runs: bool,
+) -> Any:  # fmt: skip
     """Channels in the lanes either each have a group of their own, or all share one, and so one lane of `source`.
     Such a tile has one row.
 
     With `are_weights_dense` the lanes' weights, or else a row's, are neighbours. The outer loop goes over a group's
     channels, the depth and the sections of a row, of which the last has `tail` taps. `of_w` has the strides of group,
-    own channel, summed channel, the taps and the lanes.
+    own channel, summed channel, the taps and the lanes. A large filter `sums_in_runs`, which keeps its error small.
     """
     apply, place, is_last, is_transposed = formula(name), placer(result), len(result.axes) == 3, taps.is_transposed
     (rows, _), lanes = result.axes[:2], result.shape[2] if is_last else 1
@@ -97,7 +99,8 @@ def sliding(
             band, phase = unravel(band, (high[_STRIDE],))
             row = band * tall * gap + phase
         (group, within), remaining = unravel(channel, (groups[0],)), short(min(y_shape[1] - channel, lanes))
-        total = filled(written, x, 0.0)
+        total = earlier = filled(written, x, 0.0)
+        terms = short(0)
         for turn in range(outer[0] if has_outer_loop else 1):
             summed, layer, section = unravel(turn, outer[1]) if has_outer_loop else (0, 0, 0)
             front, plane = first_meeting(depth, deep) if has_outer_loop else (0, 0)
@@ -123,10 +126,16 @@ def sliding(
                     total = add_tail(total, values, load_weights(w, offset, of_w, tail, remaining))
                 else:
                     total = add_row(total, values, load_weights(w, offset, of_w, length, remaining))
+                if sums_in_runs:
+                    terms = short(terms + length)
+                    if terms >= _TERMS_IN_A_RUN:
+                        earlier, total, terms = earlier + total, filled(written, x, 0.0), short(0)
             if is_last:  # the next tile along the row, in the rows that are new to it
                 newest = max(top, top + (steps - 1) * high[_SOURCE_STEP])
                 for line in range(newest - (0 if is_transposed else high[_STRIDE][0] - 1), newest + 1):
                     prefetch_on_cpu(read, x, source_place(start, line, column + advance, remaining, x_shape, of_x))
+        if sums_in_runs:
+            total = earlier + total
         at = (n, channel, depth, row, strip * wide)
         if is_last:
             prefetch_on_cpu(written, y, place((n, channel, depth, row, strip * wide + wide), y_shape, of_y))

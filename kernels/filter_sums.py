@@ -86,7 +86,7 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
     return add_lines
 
 
-def _strip_adder(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> Any:
+def _tile_adder_by_strips(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> Any:
     """Like `_tile_adder`, for a CPU's tile that is a strip; see `strip_products.py`."""
     is_last, place, dy_tile = len(gradients.axes) == 3, placer(gradients), Static(gradients)
     add_lines = _line_adder(gradients, window, window[0 if is_last else 1].length - 1)
@@ -122,7 +122,7 @@ def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tupl
 
 def partial(
     gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int, takes_turns: bool,
-    in_strips: bool = False,
+    in_strips: bool,
 ) -> Any:  # fmt: skip
     """The partial results have the shape (parts, summed channels, depth, rows, columns, filters).
 
@@ -131,7 +131,11 @@ def partial(
     is_last, own, (tall, wide) = len(gradients.axes) == 3, Static(group), gradients.shape[:2]
     lanes, rows, columns = gradients.shape[2] if is_last else 1, window[0].length, window[1].length
     size, step = group.size, group.size if takes_turns else 1
-    add_tile = _strip_adder(gradients, source, window) if in_strips else _tile_adder(gradients, source, window, spread)
+    add_tile = (
+        _tile_adder_by_strips(gradients, source, window)
+        if in_strips
+        else _tile_adder(gradients, source, window, spread)
+    )
     add_pixel = _tile_adder(*_one_pixel(gradients, source, window), window, 1)
     spread_sums = Static(Tile((Axis(rows), Axis(columns), Axis(lanes * spread))))
     result = Static(Tile((Axis(rows), Axis(columns), Axis(lanes)), gradients.chunk if is_last else 1, gradients.ragged))

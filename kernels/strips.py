@@ -57,11 +57,11 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
 
 
 def _layer_adder(taps: Taps, tail: int, sums: Tile, lane_step: int, is_last: bool) -> Any:
-    """Like `_section_adder`, for all sections of one layer of the filter."""
+    """Like `_section_adder`, for all sections of one layer of the filter. Summing each apart keeps the error small."""
     add_section = _section_adder(taps, taps.length, sums, lane_step, is_last)
     if not tail:
         return add_section
-    add_tail = _section_adder(taps, tail, sums, lane_step, is_last)
+    add_tail, summed = _section_adder(taps, tail, sums, lane_step, is_last), Static(sums)
     offsets, length, has_tail = taps.source(sums.shape[0], are_lanes=False).offsets, taps.length, tail < taps.length
     before, after, step = -offsets[0], offsets[-1], length * taps.dilation * (-1 if taps.is_transposed else 1)
 
@@ -73,9 +73,9 @@ def _layer_adder(taps: Taps, tail: int, sums: Tile, lane_step: int, is_last: boo
             if not -after <= own[2] < shape[4] + before:
                 continue
             if has_tail and section == sections - 1:
-                total = add_tail(total, x, w, own, meeting, scene)
+                total = total + add_tail(filled(summed, x, 0.0), x, w, own, meeting, scene)
             else:
-                total = add_section(total, x, w, own, meeting, scene)
+                total = total + add_section(filled(summed, x, 0.0), x, w, own, meeting, scene)
         return total
 
     return add_sections

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from operator_checks import check, random, result
+from operator_checks import check, laid_out, random, result
 
 from pyhipdnn import conv, conv_backward_data, conv_backward_weight, conv_transpose, reference
 
@@ -52,6 +52,26 @@ def test_a_long_row_of_taps_in_channels_last_meets_only_its_window(device, taps,
     x, w = random((1, 16, 3, 40), layout="last"), random((16, 1, 2, taps))
     x[0, :, 1, 30] = np.nan
     three_directions(device, x, w, groups=16, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("layout", "stored", "channels"),
+    [("last", (3, 3), 1), ("first", (16, 1, 3, 1), 1), ("last", (3, 3, 3), 3)],
+    ids=str,
+)
+def test_a_broadcast_filter(device, layout, stored, channels):
+    w = np.broadcast_to(random(stored), (16, channels, 3, 3))
+    x, dy = random((1, 16 if channels == 1 else 3, 9, 14), layout=layout), random((1, 16, 7, 12), layout=layout)
+    check(device, conv, x, w, groups=x.shape[1] // channels, every=True)
+    check(device, conv_backward_data, dy, w, x.shape, groups=x.shape[1] // channels, every=True)
+
+
+@pytest.mark.parametrize(("layout", "window"), [("last", (31, 31)), ("first", (1, 4096))], ids=str)
+def test_a_large_box_filter_keeps_the_bound(device, layout, window):
+    """Each channel has another constant, since only some round badly."""
+    x = laid_out(np.ones((1, 16, window[0], window[1] + 8), np.float32), layout)
+    w = np.linspace(1, 2, 16, dtype=np.float32).reshape(16, 1, 1, 1) * np.ones(window, np.float32)
+    assert any("depthwise" in each.name for each in check(device, conv, x, w, groups=16, engine="numba", every=True))
 
 
 def test_full_padding_is_numpys_full_correlation(device):

@@ -89,6 +89,10 @@ def _few_channels() -> Iterator[str]:
             ("24x16x56x56", "16x1x7x7", "padding=3 groups=16"),  # several parts of a weight gradient
         ):
             yield from _convolutions(f"f16:{x}:{layout}", f"f16:{w}", geometry)
+        for strides in ("0,0,12,4", "12,0,4,0"):  # one filter for all channels, and one tap for a whole row
+            forward = f"conv x=f32:2x32x9x14:{layout} w=f32:32x1x3x3:{strides} padding=1 groups=32"
+            yield from with_gradients(forward)[:2]
+        yield f"conv x=f32:1x8x12x40:{layout} w=f32:8x1x37x37 padding=same groups=8"
         # Its weight gradient can unfold rows, and its matrix of windows takes several images at once.
         yield from _convolutions(f"f16:9x3x59x61:{layout}", "f16:8x3x7x7", "stride=2 padding=3:2,2:3")
 

@@ -79,7 +79,7 @@ def _folded(problem: Pooling, planes: Planes, traits: Traits) -> list[Traversal]
         return []
     if (gap := arguments.power_of_two(planes.inner)) < 32:
         rows, lanes, group, pixels = 8, widest, Group(USUAL_BLOCK // gap, gap), widest
-    else:  # so long a row has work for many, and starts where the cache's sectors do
+    else:  # a row of 16 pixels keeps enough work-items busy without groups, and is aligned to 32 bytes
         rows, lanes, group, pixels = 12, 4, Group(), 16
     return [Traversal(Tile((Axis(rows), Axis(lanes)), lanes, ragged=x.size % lanes > 0), group, pixels)]
 
@@ -136,7 +136,9 @@ def _reduce(
     """One launch, which gives a result for each `length` positions of each plane."""
     (tile, group, pixels), is_last, lanes = traversal, planes.inner > 1, traversal.tile.shape[1]
     parts, columns = -(-plane // length), -(-planes.inner * pixels // (lanes * group.gap)) * group.gap
-    size, unit_of_starts = planes.outer * plane * planes.inner, pixels if is_last or not plane % tile.chunk else lanes
+    size = planes.outer * plane * planes.inner
+    # Odd channels start at a whole row of folded pixels, and odd planes at a whole access.
+    unit_of_starts = pixels if is_last or not plane % tile.chunk else lanes
     grid = ((Divisor(parts), Divisor(columns)), plane, length, planes.inner, size)
     items = planes.outer * parts * columns * group.size
     launch = Launch(

@@ -115,7 +115,7 @@ def summed(layer: Layer, division: Division) -> Candidate:
     partials = Tensor.dense(x.compute_dtype, (parts, problem.out.size))
     launch = Launch(
         "filter_sums.partial",
-        (gradients, source, window, group, spread, layer.is_gpu, *[True] * division.in_strips),
+        (gradients, source, window, group, spread, layer.is_gpu, division.in_strips),
         (Memory(dy.dtype), Memory(x.dtype), Memory(partials.dtype)),
         scalars,
         -(-parts * math.prod(slots) // group.gap) * group.span,

@@ -13,6 +13,8 @@ from pyhipdnn.kernels.lang.launch import Divisor
 LARGEST_STRIDE = 4
 LONGEST_REACH = 32
 """Of the taps that a kernel holds at once, along a row."""
+MOST_TERMS = 512
+"""In one running sum of a filter's products. Equal terms all round one way, and 700 of them can miss the bound."""
 
 
 class Filter:
@@ -23,6 +25,7 @@ class Filter:
         self.window, (filters, channels) = five_axes(w.shape, 1)[2:], w.shape[:2]
         self.per_group, self.summed = (channels, filters // groups) if is_transposed else (filters // groups, channels)
         self.is_depthwise = self.per_group == self.summed == 1
+        self.terms = self.summed * math.prod(self.window)
         self.loops = tuple(map(self._loop, range(3)))
         """For each axis, a kernel's scalars for a loop over its taps."""
 

@@ -9,7 +9,7 @@ from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer, tile_name
 from pyhipdnn._ops.conv.depthwise import strips
-from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Filter, Layer
+from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, MOST_TERMS, Filter, Layer
 from pyhipdnn._ops.conv.launches import fused_operands, on_own_operands, view
 from pyhipdnn._ops.conv.rewrites import on_copies
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
@@ -19,6 +19,8 @@ _GPU_SLOTS, _DEPENDENT_SHARE = 1.7, 0.25
 """Fitted on an H200. An instruction counted here takes this many issue slots; few wait, as a tile has many sums."""
 _LONGEST_ROW_ON_CPU, _SECTION_ON_CPU = 15, 4
 """With channels in the lanes, each tap takes two of a CPU's registers."""
+_MOST_TERMS_IN_RUNS = 1 << 16
+"""The kernel adds a long sum in runs. Those of a larger filter would be too many for the bound."""
 
 
 class FilterRow(NamedTuple):
@@ -37,15 +39,17 @@ class SlidingFilter:
         self.filter, self.row, self.is_gpu, self.chunk = own, row, is_gpu, lanes if is_gpu else 1
         self.of_w = group, _, *others, lane_step = _weight_view(own)
         chunk = arguments.widest_chunk(own.w, [own.w], *others, 0 if own.is_depthwise else group)
-        self.are_filters_last = is_last and lane_step in (0, 1) and chunk >= self.chunk
+        in_lanes = own.groups if own.is_depthwise else own.per_group
+        self.are_filters_last = is_last and (lane_step == 1 or in_lanes == 1) and chunk >= self.chunk
         layers, rows = (-(-own.window[a] // (own.slides[a][0] if own.is_transposed else 1)) for a in (0, 1))
         turns = own.summed * layers * row.sections
         self.filter_rows = turns * rows
         self.options = (
             row.taps,
-            self.are_filters_last if is_last else self.of_w[5] in (0, 1),
+            self.are_filters_last if is_last else self.of_w[5] == 1 or own.window[2] == 1,
             turns > 1 or own.w.rank == 5,
             own.window[2] - (row.sections - 1) * row.taps.length,
+            own.terms > MOST_TERMS,
         )
         self.scalars = (
             (Divisor(own.per_group), own.summed),
@@ -75,7 +79,8 @@ def candidates(layer: Layer) -> list[Candidate]:
         "repacked"
     )
     layer = Layer(inner, layer.device, True)
-    sliding = _sliding(layer.filter, True, layer.is_gpu, layer.lanes) or sliding
+    sliding = _sliding(layer.filter, True, layer.is_gpu, layer.lanes)
+    assert sliding
     repacked = tiled(layer, sliding, shapes)
     return found + list(map(around, [strips.candidate(layer), *repacked] if has_strips else repacked))
 
@@ -83,7 +88,7 @@ def candidates(layer: Layer) -> list[Candidate]:
 @functools.lru_cache(256)
 def _sliding(own: Filter, is_last: bool, is_gpu: bool, lanes: int) -> SlidingFilter | None:
     row = _row(own, is_last and not is_gpu)
-    return SlidingFilter(own, row, is_last, is_gpu, lanes) if row else None
+    return SlidingFilter(own, row, is_last, is_gpu, lanes) if row and own.terms <= _MOST_TERMS_IN_RUNS else None
 
 
 def _row(own: Filter, lacks_registers: bool) -> FilterRow | None:

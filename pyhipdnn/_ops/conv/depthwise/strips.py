@@ -5,7 +5,7 @@ import math
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.offers import Work, offer, tile_name
-from pyhipdnn._ops.conv.depthwise.layers import Layer
+from pyhipdnn._ops.conv.depthwise.layers import MOST_TERMS, Layer
 from pyhipdnn._ops.conv.launches import fused_operands, on_own_operands, view
 from pyhipdnn.kernels.lang.launch import Divisor, Launch
 from pyhipdnn.kernels.lang.tiles import Axis, Taps, Tile
@@ -21,10 +21,13 @@ def is_suited(layer: Layer) -> bool:
         return False
     if layer.is_last and not (layer.is_depthwise and layer.shape[1] >= layer.lanes):
         return False
+    along = 2 if layer.is_last else 1
+    count, sections = layer.window[along], -(-layer.window[along] // _MOST_TAPS)
+    if layer.filter.terms // count * min(count, _MOST_TAPS) + layer.window[0] * sections > MOST_TERMS:
+        return False  # only each section has a sum of its own
     if not layer.is_transposed:
         return True
-    along = 2 if layer.is_last else 1
-    has_odd_vectors = not layer.is_last and layer.slides[2][0] == 3  # LLVM takes those apart
+    has_odd_vectors = not layer.is_last and layer.slides[2][0] == 3  # LLVM makes slow code for vectors of 24 lanes
     return not has_odd_vectors and (layer.slides[along][0] == 1 or layer.window[along] <= _MOST_TAPS)
 
 
@@ -45,7 +48,7 @@ def _last_start(extent: int, length: int, multiple: int) -> int:
 
 
 def candidate(layer: Layer) -> Candidate:
-    """With channels in the lanes, their weights must be neighbours too."""
+    """If channels are last, they must also be last in the filters."""
     problem, x, is_last, is_transposed = layer.problem, layer.source, layer.is_last, layer.is_transposed
     across, along = (1, 2) if is_last else (2, 1)
 
@@ -85,6 +88,7 @@ def candidate(layer: Layer) -> Candidate:
         batch * math.prod(counts),
         largest_index=_MOST_TAPS * max([abs(step) for each in views for step in each[3:]]),
     )
+    # Index arithmetic, loads and stores are rough counts of instructions.
     terms = problem.flops / 2 / problem.out.size
     operations = result.size * (terms + formula.operations + 2)
     moves = 40 + 4 * length + terms / count * (taps.advance(length) + count)
