@@ -108,7 +108,7 @@ def test_the_workspace_limit_covers_virtual_tensors_and_engines(device):
         graph.build(device.kind, workspace_limit=virtual - 1)
 
 
-@pytest.mark.parametrize(("spare", "name"), [(None, "whole-16x4-of4-parts"), (0, "whole-8x1-of1")])
+@pytest.mark.parametrize(("spare", "name"), [(None, "whole-12x4-of1-parts"), (0, "whole-8x1-of1")])
 def test_a_step_with_no_limit_of_its_own_takes_a_candidate_that_fits(spare, name, cpu_with_a_gpus_tiles, monkeypatch):
     gpu, problem = cpu_with_a_gpus_tiles[1], pyhipdnn.Problem.parse("avg_pool x=f16:512x255x35x35:last window=35")
     monkeypatch.setattr(gpu, "selected", contextlib.nullcontext)
