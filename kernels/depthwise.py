@@ -17,10 +17,9 @@ from .lang.packs import Static, inlined
 from .lang.reductions import product_adder
 from .lang.shapes import filled
 from .lang.tiles import Axis, Taps, Tile
+from .meetings import SOURCE_STEP, STRIDE, TAP_STEP, TAPS, meeting_finder
 from .volumes import placer, positions
 
-_TAPS, _STRIDE, _BEFORE, _TAP_STEP, _SOURCE_STEP = range(5)
-"""The scalars of the depth and of the rows. The last two lead from one tap that meets an element to the next."""
 _TERMS_IN_A_RUN = 256
 
 
@@ -58,14 +57,7 @@ def sliding(
     add_row, add_tail = (_row_adder(result, source, weights, taps, count) for count in (taps.length, tail))
     written, read, has_tail, after = Static(result), Static(source), tail < taps.length, source.axes[1].offsets[-1]
     weight_tile, bias_tile, length = Static(weights), Static(biases), taps.length
-
-    @inlined
-    def first_meeting(position: int, axis: Scalars) -> Scalars:
-        """The first tap that meets an element for this result, and that element."""
-        if is_transposed:
-            element, tap = unravel(position + axis[_BEFORE], (axis[_STRIDE],))
-            return tap, element
-        return 0, position * axis[_STRIDE][0] - axis[_BEFORE]
+    first_meeting = meeting_finder(is_transposed)
 
     @inlined
     def source_place(start: int, line: int, column: int, remaining: int, shape: Scalars, view: Scalars) -> Scalars:
@@ -96,7 +88,7 @@ def sliding(
             n, channel, depth, band, strip = unravel(item, axes)
         channel, row = channel * lanes, band * tall
         if has_gaps:  # a tile takes every few rows, since those meet the same taps
-            band, phase = unravel(band, (high[_STRIDE],))
+            band, phase = unravel(band, (high[STRIDE],))
             row = band * tall * gap + phase
         (group, within), remaining = unravel(channel, (groups[0],)), short(min(y_shape[1] - channel, lanes))
         total = earlier = filled(written, x, 0.0)
@@ -104,8 +96,8 @@ def sliding(
         for turn in range(outer[0] if has_outer_loop else 1):
             summed, layer, section = unravel(turn, outer[1]) if has_outer_loop else (0, 0, 0)
             front, plane = first_meeting(depth, deep) if has_outer_loop else (0, 0)
-            front, plane = front + layer * deep[_TAP_STEP], plane + layer * deep[_SOURCE_STEP]
-            if has_outer_loop and not (front < deep[_TAPS] and 0 <= plane < x_shape[2]):
+            front, plane = front + layer * deep[TAP_STEP], plane + layer * deep[SOURCE_STEP]
+            if has_outer_loop and not (front < deep[TAPS] and 0 <= plane < x_shape[2]):
                 continue
             origin = dot((group, within, summed, front, 0, section * length), of_w)
             column = strip * advance + shift + section * section_step
@@ -113,15 +105,13 @@ def sliding(
                 continue
             tap, top = first_meeting(row, high)
             weights_at, start = origin + tap * of_w[4], dot((n, group * groups[1] + summed, plane), of_x)
-            steps = (
-                unravel(high[_TAPS] - tap + high[_STRIDE][0] - 1, (high[_STRIDE],))[0] if is_transposed else high[_TAPS]
-            )
+            steps = unravel(high[TAPS] - tap + high[STRIDE][0] - 1, (high[STRIDE],))[0] if is_transposed else high[TAPS]
             for step in range(steps):
-                line = top + step * high[_SOURCE_STEP]
+                line = top + step * high[SOURCE_STEP]
                 if skips_padding and not 0 <= line < x_shape[3]:
                     continue
                 values = load(read, x, source_place(start, line, column, remaining, x_shape, of_x))
-                offset = weights_at + step * high[_TAP_STEP] * of_w[4]
+                offset = weights_at + step * high[TAP_STEP] * of_w[4]
                 if has_tail and section == outer[1][1][0] - 1:
                     total = add_tail(total, values, load_weights(w, offset, of_w, tail, remaining))
                 else:
@@ -131,8 +121,8 @@ def sliding(
                     if terms >= _TERMS_IN_A_RUN:
                         earlier, total, terms = earlier + total, filled(written, x, 0.0), short(0)
             if is_last:  # the next tile along the row, in the rows that are new to it
-                newest = max(top, top + (steps - 1) * high[_SOURCE_STEP])
-                for line in range(newest - (0 if is_transposed else high[_STRIDE][0] - 1), newest + 1):
+                newest = max(top, top + (steps - 1) * high[SOURCE_STEP])
+                for line in range(newest - (0 if is_transposed else high[STRIDE][0] - 1), newest + 1):
                     prefetch_on_cpu(read, x, source_place(start, line, column + advance, remaining, x_shape, of_x))
         if sums_in_runs:
             total = earlier + total

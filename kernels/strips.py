@@ -15,10 +15,9 @@ from .lang.memory import load, prefetch_on_cpu, present, store
 from .lang.packs import Static, inlined, integers, where
 from .lang.shapes import filled, taken
 from .lang.tiles import Axis, Taps, Tile
+from .meetings import SOURCE_STEP, TAP_STEP, TAPS, meeting_finder
 from .strip_products import Term, strip_adder
 
-_TAPS, _STRIDE, _BEFORE, _TAP_STEP, _SOURCE_STEP = range(5)
-"""The scalars of the depth and of the axis across. The last two lead from one tap that meets an element to the next."""
 _AHEAD, _CACHE_LINE = 256, 16
 """Elements."""
 
@@ -42,7 +41,7 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
     @inlined
     def add_section(total: Pack, x: Pointer, w: Pointer, at: Scalars, meeting: Scalars, scene: Scalars) -> Pack:
         (start, weights_at, position), (tap, element), (shape, of_x, of_w, across, _) = at, meeting, scene
-        while tap < across[_TAPS]:
+        while tap < across[TAPS]:
             if lowest <= element < shape[3]:
                 if is_last:
                     place = (start + element * of_x[3], position, shape[4], of_x[4], 0, lanes)
@@ -50,7 +49,7 @@ def _section_adder(taps: Taps, count: int, sums: Tile, lane_step: int, is_last: 
                     place = (start, position, shape[4], of_x[4], element, shape[3])
                 factors = load(weights, w, (weights_at + tap * of_w[3], ((0, count, of_w[4]), (0, lanes))))
                 total = add_products(total, x, place, factors)
-            tap, element = tap + across[_TAP_STEP], element + across[_SOURCE_STEP]
+            tap, element = tap + across[TAP_STEP], element + across[SOURCE_STEP]
         return total
 
     return add_section
@@ -123,18 +122,11 @@ def sliding(name: str, result: Tile, taps: Taps, tail: int, stride: int, is_last
     new_rows = stride if is_last and not is_transposed else 1
     hint_x = _hinter(new_rows, -(-taps.advance(length) * lane_step // phases), wide)
     hint_y = _hinter(1, length, wide)
-
-    @inlined
-    def first_meeting(position: int, axis: Scalars) -> Scalars:
-        """The first tap that meets an element for this result, and that element."""
-        if is_transposed:
-            element, tap = unravel(position + axis[_BEFORE], (axis[_STRIDE],))
-            return tap, element
-        return 0, position * axis[_STRIDE][0] - axis[_BEFORE]
+    first_meeting = meeting_finder(is_transposed)
 
     @inlined
     def last_element(position: int, axis: Scalars) -> Any:
-        return first_meeting(position, axis)[1] + (0 if is_transposed else (axis[_TAPS] - 1) * axis[_SOURCE_STEP])
+        return first_meeting(position, axis)[1] + (0 if is_transposed else (axis[TAPS] - 1) * axis[SOURCE_STEP])
 
     @inlined
     def strip_sums(x: Pointer, w: Pointer, at: Scalars, depth: int, line: int, deep: Scalars, scene: Scalars) -> Pack:
@@ -142,11 +134,11 @@ def sliding(name: str, result: Tile, taps: Taps, tail: int, stride: int, is_last
         if not has_depth:
             return add_layer(total, x, w, at, meeting, scene)
         layer, plane = first_meeting(depth, deep)
-        while layer < deep[_TAPS]:
+        while layer < deep[TAPS]:
             if 0 <= plane < shape[2]:
                 own = (at[0] + plane * of_x[2], at[1] + layer * of_w[2], at[2])
                 total = add_layer(total, x, w, own, meeting, scene)
-            layer, plane = layer + deep[_TAP_STEP], plane + deep[_SOURCE_STEP]
+            layer, plane = layer + deep[TAP_STEP], plane + deep[SOURCE_STEP]
         return total
 
     def body(
