@@ -23,6 +23,8 @@ from .volumes import placer, positions
 
 _AHEAD, _AHEAD_IN_PLANE = 16, 1024
 """Columns."""
+_CACHE_LINE = 16
+"""Elements."""
 
 
 @inlined
@@ -86,7 +88,7 @@ def _line_adder(gradients: Tile, window: tuple[Taps, Taps], tap: int) -> Any:
     return add_lines
 
 
-def _tile_adder_by_strips(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> Any:
+def _tile_adder_by_strips(gradients: Tile, source: Tile, window: tuple[Taps, Taps], looks_ahead: bool) -> Any:
     """Like `_tile_adder`, for a CPU's tile that is a strip; see `strip_products.py`."""
     is_last, place, dy_tile = len(gradients.axes) == 3, placer(gradients), Static(gradients)
     add_lines = _line_adder(gradients, window, window[0 if is_last else 1].length - 1)
@@ -101,16 +103,34 @@ def _tile_adder_by_strips(gradients: Tile, source: Tile, window: tuple[Taps, Tap
         depth, row, column = _under_first_tap(at, start, strides)
         if not 0 <= depth < x_shape[2]:
             return sums
-        if is_last:
-            prefetch_on_cpu(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + ahead), dy_shape, dy_view))
-        later = (at[0], start[0], depth, row + first_new, column + ahead * strides[2])
-        prefetch_on_cpu(new_rows, x, place(later, x_shape, x_view))
+        if looks_ahead:
+            if is_last:
+                prefetch_on_cpu(dy_tile, dy, place((at[0], at[1], at[2], at[3], at[4] + ahead), dy_shape, dy_view))
+            later = (at[0], start[0], depth, row + first_new, column + ahead * strides[2])
+            prefetch_on_cpu(new_rows, x, place(later, x_shape, x_view))
         factors = load(dy_tile, dy, place(at, dy_shape, dy_view))
         # Padding is skipped, but its product with an Inf or a NaN of dy is NaN. This sends those pixel by pixel.
         sums = sums + layer_sum(reshaped(factors, vectors)) * 0.0
         return add_lines(sums, x, place((at[0], start[0], depth, row, column), x_shape, x_view), factors)
 
     return add_strip
+
+
+def _streamer(gradients: Tile, window: tuple[Taps, Taps]) -> Any:
+    """A function that asks a CPU's cache for dense operands in the order of their memory, a piece with each tile.
+
+    The tiles themselves skip through a part once for each vector of channels, which a CPU does not foresee.
+    """
+    sizes = gradients.size, gradients.size * window[0].stride * window[1].stride
+    of_dy, of_x = (Static(Tile((Axis(-(-size // _CACHE_LINE)), Axis()))) for size in sizes)
+
+    @inlined
+    def stream(dy: Pointer, x: Pointer, piece: int, lengths: Scalars) -> None:
+        lines = ((0, 1, _CACHE_LINE), (0, 1))
+        prefetch_on_cpu(of_dy, dy, (int(piece * lengths[0]), lines))
+        prefetch_on_cpu(of_x, x, (int(piece * lengths[1]), lines))
+
+    return stream
 
 
 def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tuple[Tile, Tile]:
@@ -122,7 +142,7 @@ def _one_pixel(gradients: Tile, source: Tile, window: tuple[Taps, Taps]) -> tupl
 
 def partial(
     gradients: Tile, source: Tile, window: tuple[Taps, Taps], group: Group, spread: int, takes_turns: bool,
-    in_strips: bool,
+    in_strips: bool, streams: bool,
 ) -> Any:  # fmt: skip
     """The partial results have the shape (parts, summed channels, depth, rows, columns, filters).
 
@@ -132,19 +152,23 @@ def partial(
     lanes, rows, columns = gradients.shape[2] if is_last else 1, window[0].length, window[1].length
     size, step = group.size, group.size if takes_turns else 1
     add_tile = (
-        _tile_adder_by_strips(gradients, source, window)
+        _tile_adder_by_strips(gradients, source, window, looks_ahead=not streams)
         if in_strips
         else _tile_adder(gradients, source, window, spread)
     )
-    add_pixel = _tile_adder(*_one_pixel(gradients, source, window), window, 1)
+    add_pixel, stream = _tile_adder(*_one_pixel(gradients, source, window), window, 1), _streamer(gradients, window)
     spread_sums = Static(Tile((Axis(rows), Axis(columns), Axis(lanes * spread))))
     result = Static(Tile((Axis(rows), Axis(columns), Axis(lanes)), gradients.chunk if is_last else 1, gradients.ragged))
 
     @inlined
-    def share(dy: Pointer, x: Pointer, turns: Scalars, counts: Scalars, k: int, start: Scalars, scene: Scalars) -> Pack:
+    def share(
+        dy: Pointer, x: Pointer, turns: Scalars, counts: Scalars, k: int, start: Scalars, scene: Scalars, ahead: Scalars
+    ) -> Pack:
         spread_out = filled(spread_sums, x, 0.0)
         for turn in range(turns[0], turns[1], step):
             n, depth, band, strip = unravel(turn, counts)
+            if streams:
+                stream(dy, x, ahead[0] + turn - turns[0], ahead[1])
             spread_out = add_tile(spread_out, dy, x, (n, k, depth, band * tall, strip * wide), start, scene)
         if is_last:  # noqa: SIM108  (Numba drops only the other branch of a statement)
             sums = spread_out
@@ -163,7 +187,7 @@ def partial(
 
     def body(
         item: int, dy: Pointer, x: Pointer, partials: Pointer, axes: Scalars, counts: Scalars, tiles: Scalars,
-        w_shape: Scalars, per_group: Scalars, slides: Scalars, scene: Scalars,
+        w_shape: Scalars, per_group: Scalars, slides: Scalars, scene: Scalars, pieces: Scalars,
     ) -> None:  # fmt: skip
         if is_last:
             part, summed, front, top, left, k = unravel(group_number(own, item), axes)
@@ -178,7 +202,8 @@ def partial(
         for member in range(first, last):
             tile = part * turns * size + member * (1 if takes_turns else turns)
             if tile < in_all:
-                total = total + share(dy, x, (tile, min(tile + turns * step, in_all)), counts, k, start, scene)
+                own_turns, ahead = (tile, min(tile + turns * step, in_all)), (item * turns + pieces[0], pieces[1:])
+                total = total + share(dy, x, own_turns, counts, k, start, scene, ahead)
         total = group_sum(own, item, total)
         if is_leader(own, item) and part * turns * size < in_all:
             filters, channels, depth, height, width = w_shape

@@ -19,7 +19,15 @@ CASES = {
     "strides": (64, (1, 2, 20, 50), (4, 2), "float64", "first", {"stride": (3, 4)}, "7x8 6x32 4x16-by2x2"),
     "sections": (64, (1, 2, 9, 21), (19, 3), "bfloat16", "first", {"padding": (12, 1)}, "8x16 7x16 8x16-by7x1"),
     "one row": (32, (2, 2, 2100 * 8), (6,), "float32", "first", {"padding": 9}, "1x64 1x64 1x16-by1x3"),
-    "last": (32, (2, 19, 6, 13), (3, 3), "float16", "last", {"padding": 1, "stride": 2}, "7x8 8x8 1x7x8-by3x3"),
+    "last": (
+        32,
+        (2, 19, 6, 13),
+        (3, 3),
+        "float16",
+        "last",
+        {"padding": 1, "stride": 2},
+        "7x8 8x8 1x7x8-by3x3-streamed",
+    ),
     "dilated": (64, (2, 20, 9, 16), (3, 3), "float32", "last", {"padding": 2, "dilation": 2}, "8x16 8x16 1x8x16-by3x3"),
     "large": (32, (1, 35, 7, 10), (9, 17), "float32", "last", {"padding": "same"}, "7x8 7x8 1x7x8-by1x9"),
     "3d": (
@@ -82,6 +90,13 @@ def test_bias_residual_and_activation(name):
 
 def test_several_filters_for_each_channel_with_an_odd_stride():
     checked_name("strips", conv, random((2, 3, 13, 29)), random((6, 1, 3, 3)), stride=3, padding=1, groups=3)
+
+
+def test_a_strided_weight_gradient_is_streamed_in_many_parts(use_vectors_of):
+    use_vectors_of(32)
+    x, dy = random((3, 100, 29, 41), layout="last"), random((3, 100, 15, 21), layout="last", seed=1)
+    name = checked_name("-by", conv_backward_weight, dy, x, (100, 1, 5, 5), stride=2, padding=2, groups=100)
+    assert name == "depthwise-last-1x7x8-by1x5-streamed"
 
 
 @pytest.mark.parametrize("layout", ["first", "last"])

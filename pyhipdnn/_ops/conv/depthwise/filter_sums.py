@@ -3,19 +3,24 @@
 import math
 from typing import NamedTuple
 
-from pyhipdnn._core.tensor import Tensor
+import numpy as np
+
+from pyhipdnn._core.tensor import Tensor, channels_last
 from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
 from pyhipdnn._engines.partials import Sets
 from pyhipdnn._ops.conv.depthwise.layers import LONGEST_REACH, Layer
 from pyhipdnn._ops.conv.launches import five_axes, view
+from pyhipdnn._ops.conv.rewrites import TEMPORARY_BYTES
 from pyhipdnn.kernels.lang.launch import Divisor, Launch, Memory
 from pyhipdnn.kernels.lang.tiles import Axis, Group, Taps, Tile
 
 _MOST_TERMS = 256
 """In one sum of a work-item. Even equal terms, which all round one way, then keep the bound."""
 _FILTERS_AT_ONCE, _WIDEST_IN_STRIPS = 8, 32
+_BYTES_IN_A_STREAMED_PART = 100 << 10
+"""A CPU's second cache has room for one such part and the next."""
 _GPU_SLOTS, _DEPENDENT_SHARE = 1.8, 0.2
 
 
@@ -29,6 +34,8 @@ class Division(NamedTuple):
     """On a GPU. More work-items hide more latency, and leave more partial results."""
     in_strips: bool = False
     """On a CPU; see `kernels/strip_products.py`."""
+    streamed_tiles: int = 0
+    """If not 0, a part has only so many tiles, and the cache is asked for the whole of the next one meanwhile."""
 
 
 def candidates(layer: Layer) -> list[Candidate]:
@@ -39,13 +46,27 @@ def _on_cpu(layer: Layer) -> Division:
     lanes, (height, width), is_small = layer.lanes, layer.shape[3:], math.prod(layer.window[1:]) <= 9
     section, group = ((3, 3), Group(8)) if is_small else ((1, 16), Group(32))
     if layer.is_last:
+        tile = (1, layer.strip_length(4) if width % 7 else 7, lanes)
+        streamed = _streamed_tiles(layer, tile[1])
         return Division(
-            (1, layer.strip_length(4) if width % 7 else 7, lanes), section, group, in_strips=layer.is_depthwise
+            tile, section, Group() if streamed else group, in_strips=layer.is_depthwise, streamed_tiles=streamed
         )
     # Strips spare shuffles and masks, of which a small filter or a wide plane has few.
     if not is_small and height > 1 and width <= _WIDEST_IN_STRIPS and layer.window[1] > 3 and layer.slides[1][2] <= 2:
         return Division((layer.strip_length(3), layer.strip_lanes(width)), (8, 1), Group(8), in_strips=True)
     return Division((7, 8) if width <= 8 else (4, lanes * (1 + (width > lanes))), section, Group(8))
+
+
+def _streamed_tiles(layer: Layer, columns: int) -> int:
+    """With a stride, a depthwise layer does little with each element, and so waits for the memory."""
+    problem, order = layer.problem, channels_last(layer.source.rank)
+    is_suited = layer.is_depthwise and layer.slides[1][0] > 1 and layer.window[0] == 1
+    if not (is_suited and layer.source.is_dense(order) and layer.tiled.is_dense(order)):
+        return 0
+    all_tiles = math.prod(layer.shape[:4]) // layer.shape[1] * -(-layer.shape[4] // columns)
+    tiles = _BYTES_IN_A_STREAMED_PART * all_tiles // problem.nbytes
+    # Each part leaves a partial result, and those must stay few.
+    return tiles if tiles > 1 and all_tiles // tiles * problem.out.nbytes <= TEMPORARY_BYTES["cpu"] else 0
 
 
 def _on_gpu(layer: Layer) -> Division:
@@ -100,7 +121,7 @@ def summed(layer: Layer, division: Division) -> Candidate:
         wanted = device.traits.units * division.items_per_unit // (group.size * math.prod(slots))
         turns = min(-(-tiles // (max(wanted, 1) * group.size)), most_turns)
     else:  # it adds the members' sums one after another, which counts too
-        turns = max(most_turns // 2, 1)
+        turns = min(max(most_turns // 2, 1), division.streamed_tiles or most_turns)
     parts = -(-tiles // (turns * group.size))
     w_shape = five_axes(problem.out.shape, 1)
     scene = ((layer.shape, layer.source_shape), (view(dy), view(x)), tuple([stride for stride, _, _ in layer.slides]))
@@ -111,11 +132,12 @@ def summed(layer: Layer, division: Division) -> Candidate:
         Divisor(layer.per_group),
         tuple(slides),
         scene,
+        (turns * math.prod(slots), *(np.float64(t.size / (tiles * math.prod(slots))) for t in (dy, x))),
     )
     partials = Tensor.dense(x.compute_dtype, (parts, problem.out.size))
     launch = Launch(
         "filter_sums.partial",
-        (gradients, source, window, group, spread, layer.is_gpu, division.in_strips),
+        (gradients, source, window, group, spread, layer.is_gpu, division.in_strips, division.streamed_tiles > 0),
         (Memory(dy.dtype), Memory(x.dtype), Memory(partials.dtype)),
         scalars,
         -(-parts * math.prod(slots) // group.gap) * group.span,
@@ -141,7 +163,8 @@ def summed(layer: Layer, division: Division) -> Candidate:
     room = chain.temporary(partials)
     chain.add(offer("partial", launch, work, device), operands["dy"], operands["x"], room)
     chain.add(_totals(layer, partials), room, operands["out"])
-    return chain.finish(ENGINE, f"{layer.name}-{tile_name(gradients)}-by{rows.length}x{columns.length}")
+    name = f"{layer.name}-{tile_name(gradients)}-by{rows.length}x{columns.length}"
+    return chain.finish(ENGINE, f"{name}-streamed" if division.streamed_tiles else name)
 
 
 def _totals(layer: Layer, partials: Tensor) -> Candidate:
