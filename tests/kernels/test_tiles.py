@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from operator_checks import laid_out
 
-from pyhipdnn import Problem
+from pyhipdnn import Problem, reference
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._accuracy.expectations import THOROUGH
 from pyhipdnn._core.problem import every_part
+from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
@@ -151,7 +153,8 @@ def test_the_long_strips_of_large_arrays(x, size, name, cpu_with_a_gpus_tiles, m
         ("f16:2x3x61x24", "window=3 padding=1", "squares-2x8"),
         ("bf16:2x3x9x13", "window=3 padding=2:0,0:2", "squares-2x3"),
         ("f32:1x2x31x10", "window=2,3", "squares-2x4"),
-        ("f16:1x33x7x11:last", "window=3,2 padding=1", "pixels-2x5x1"),
+        ("f16:1x33x7x11:last", "window=3,2 padding=1", "pixels-1x7x1"),
+        ("bf16:1x6x59x11:last", "window=2,3 padding=1:0,2:1", "pixels-1x5x2"),
         ("f32:2x3x30x9:last", "window=3 padding=2", "pixels-2x4x1"),
     ],
 )
@@ -160,6 +163,43 @@ def test_large_arrays_are_searched_for_maxima_in_strips(x, windows, name, cpu_wi
     forward = Problem.parse(f"max_pool x={x} stride=1 {windows}")
     for data in ("ordinary", "extreme"):
         check(str(forward.gradients()["x"]), f"{name}-walking", cpu_with_a_gpus_tiles, data)
+
+
+@pytest.mark.parametrize(("dtype", "layout"), [("float16", "first"), ("bfloat16", "last")])
+def test_a_strips_keys_break_ties_as_the_definition_does(dtype, layout, cpu_with_a_gpus_tiles, monkeypatch):
+    monkeypatch.setattr(pool_shares, "_ELEMENTS_WORTH_A_WALK", 0)
+    (device, chooser), shape, rng = cpu_with_a_gpus_tiles, (2, 6, 60, 11), np.random.default_rng(0)
+    infinity = 0x7C00 if dtype == "float16" else 0x7F80
+    # Both signs of zero, of the least and greatest numbers, of Inf and of two NaNs. Padding ties with -Inf.
+    sizes = rng.choice(
+        [0, 1, infinity - 1, infinity, infinity + 1, 0x7FFF], shape, p=[0.3, 0.05, 0.05, 0.5, 0.05, 0.05]
+    )
+    bits = np.where(rng.random(shape) < 0.85, 0x8000, 0) | sizes
+    bits[0, 0] = 0x8000 | infinity
+    x = laid_out(bits.astype(np.uint16).view(numpy_dtype(dtype)), layout)
+    dy, dx = laid_out(rng.integers(1, 20, shape).astype(x.dtype), layout), np.empty_like(x)
+    described = Tensor(dtype, shape, x.strides)
+    problem = Problem.parse(f"max_pool_backward dy={described} x={described} window=3 stride=1 padding=1")
+    candidate = Handwritten().candidates(problem, chooser)[0]
+    assert candidate.name.endswith("walking")
+    candidate.prepare()([dy.ctypes.data, x.ctypes.data, 0, dx.ctypes.data], 0, device.stream())
+    np.testing.assert_array_equal(
+        dx.astype("f4"), reference.max_pool_backward(dy, x, 3, stride=1, padding=1).astype("f4")
+    )
+
+
+@pytest.mark.parametrize(
+    ("x", "options", "rows"),
+    [
+        ("f16:2x36x5x7", "size=9", 12),
+        ("bf16:3x8x3", "size=4 beta=0.6", 8),
+        ("f16:2x16x9", "size=11", 8),
+        ("f16:1x12x5", "size=1", 12),
+    ],
+)
+def test_lrn_moves_odd_planes_in_pairs(x, options, rows, cpu_with_a_gpus_tiles):
+    for data in ("ordinary", "extreme"):
+        check(f"lrn x={x} alpha=3 {options}", f"planes-{rows}x2-pairs", cpu_with_a_gpus_tiles, data)
 
 
 def test_a_strip_is_walked_again_where_its_sums_underflow(cpu_with_a_gpus_tiles):

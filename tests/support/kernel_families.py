@@ -19,7 +19,7 @@ from pyhipdnn._engines.handwritten import Handwritten
 
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
 MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax", "matmul", "reduce", "pointwise")
-MODULES += ("filter_sums", "unfolding", "dots", "max_pool_search")
+MODULES += ("filter_sums", "unfolding", "dots", "max_pool_search", "max_pool_walks", "lrn_pairs")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -101,6 +101,8 @@ conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 
 conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:64x131x55x55:last x=T:64x131x55x55:last window=3 stride=1 padding=1
+max_pool_backward dy=T:64x96x55x55:last x=T:64x96x55x55:last window=3 stride=1 padding=1
+lrn x=T:1x12x5x5 size=11 alpha=0.5 beta=0.6
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 max_pool_backward dy=T:1x32x9x9:last x=T:1x32x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
@@ -180,14 +182,15 @@ def all_factories(dtype):
         "batchnorm.planes",
         "filter_sums.totals_in_lanes",
         *["lrn_within.flat", "lrn_within.walking", "lrn_within.walking_backward"] * (dtype == "float64"),
-        *["max_pool_search.walking"] * (dtype == "float64"),
-        *["unfolding.unfold_rows"] * (ITEMSIZES[dtype] > 2),
+        *["max_pool_walks.walking"] * (dtype == "float64"),
+        *["unfolding.unfold_rows", "lrn_pairs.forward"] * (ITEMSIZES[dtype] > 2),
     ]
     return factories - set(unused)
 
 
 def wide_modules(dtype):
-    return set(MODULES) - {"conv", "partials", "matmul", *["lrn_within"] * (dtype == "float64")}
+    only_in_fewer_bits = ["lrn_within", "max_pool_walks"] * (dtype == "float64")
+    return set(MODULES) - {"conv", "partials", "matmul", "lrn_pairs", *only_in_fewer_bits}
 
 
 def cached(compiler, arch, wanted):

@@ -15,7 +15,17 @@ from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, cheapest, offer, tile_name
 from pyhipdnn._engines.steps import through_copies
 from pyhipdnn._ops.lrn.problem import LRNProblem
-from pyhipdnn._ops.lrn.tiles import NO_REACH, DenseView, Descent, buffered_tiles, dense_view, flat_tiles, tiles, walks
+from pyhipdnn._ops.lrn.tiles import (
+    NO_REACH,
+    DenseView,
+    Descent,
+    buffered_tiles,
+    dense_view,
+    flat_tiles,
+    paired_planes,
+    tiles,
+    walks,
+)
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, USUAL_BLOCK, Divisor, Launch, Memory
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
@@ -33,6 +43,7 @@ def _each_tile(problem: LRNProblem, device: Device, layout: DenseView) -> list[C
         *(tiled(problem, device, layout, tile) for tile in tiles(problem, layout, device.traits)),
         *(walking(problem, device, layout, walk) for walk in walks(problem, layout, device.traits)),
         *(flat(problem, device, layout, tile) for tile in flat_tiles(problem, layout, device.traits)),
+        *(in_pairs(problem, device, layout, rows) for rows in paired_planes(problem, layout, device.traits)),
         *(candidate for pair in rooms for candidate in through_buffers(problem, device, layout, *pair)),
     ]
 
@@ -116,7 +127,7 @@ def _operations(problem: LRNProblem, loaded: int, scaled: int) -> int:
 
 
 def walking(problem: LRNProblem, device: Device, layout: DenseView, walk: Descent) -> Candidate:
-    tile, most_steps, looks_ahead, in_pairs = walk
+    tile, most_steps, looks_ahead, stores_pairs = walk
     rows, height = tile.shape[0], layout.shape[1]
     strips = -(-height // (rows * most_steps))
     steps = -(-height // (rows * strips))
@@ -127,7 +138,7 @@ def walking(problem: LRNProblem, device: Device, layout: DenseView, walk: Descen
     factory, wide = "lrn_within.walking", strip.widened(strip.halo_and_padding(layout.reaches)[0])
     loaded, scaled, registers = wide.size, strip.size, 24 + tile.widened(layout.reaches).size
     if problem.is_backward:
-        factory, options = "lrn_within.walking_backward", (*options, in_pairs, problem.x.dtype != "float16")
+        factory, options = "lrn_within.walking_backward", (*options, stores_pairs, problem.x.dtype != "float16")
         loaded, scaled, registers = wide.widened(layout.reaches).size + wide.size, wide.size, 2 * registers
     launch = Launch(factory, options, _pointers(problem), scalars, items)
 
@@ -148,6 +159,19 @@ def flat(problem: LRNProblem, device: Device, layout: DenseView, tile: Tile) -> 
     operations = _operations(problem, loaded, tile.size) + masks
     work = Work(problem.nbytes, tile.chunk * x.itemsize, operations, 90, 24 + loaded // 2)
     return offer(f"flat-{tile_name(tile)}", launch, work, device)
+
+
+def in_pairs(problem: LRNProblem, device: Device, layout: DenseView, rows: int) -> Candidate:
+    outer, channels, plane = layout.shape
+    counts, loaded = (-(-channels // rows), (plane + 1) // 2), rows + problem.size - 1
+    options = (rows, problem.reach, problem.beta == 0.75)
+    scalars = (tuple(map(Divisor, counts)), (channels, plane), _parameters(problem))
+    launch = Launch("lrn_pairs.forward", options, _pointers(problem), scalars, outer * math.prod(counts))
+
+    nbytes = problem.nbytes * (counts[0] * loaded / channels) ** 0.1
+    operations, others = _operations(problem, 2 * loaded, 2 * rows), 60 + 4 * (loaded + rows)
+    work = Work(nbytes, 2 * problem.x.itemsize, operations, others, 24 + 2 * loaded, 0.5)
+    return offer(f"planes-{rows}x2-pairs", launch, work, device)
 
 
 def general(problem: LRNProblem, device: Device) -> Candidate:

@@ -9,6 +9,7 @@ from pyhipdnn._engines import arguments
 from pyhipdnn._engines.buffering import LocalRoom
 from pyhipdnn._engines.planes import MANY_CHANNELS
 from pyhipdnn._ops.lrn.problem import LRNProblem
+from pyhipdnn.kernels.lang.launch import SHORT_INDEX_LIMIT
 from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 _LARGEST_WINDOW = {("across", False): 11, ("across", True): 11, ("within", False): 9, ("within", True): 5}
@@ -192,6 +193,16 @@ def flat_tiles(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[T
         return []
     fitting = [lanes for lanes in (16, 8, 4) if lanes <= min(2 * chunk, width + 2 - problem.size)]
     return [_tile(chunk, 1, lanes)._replace(ragged=True) for lanes in fitting[:2]]
+
+
+def paired_planes(problem: LRNProblem, layout: DenseView, traits: Traits) -> list[int]:
+    """How many a work-item of `kernels/lrn_pairs.py` takes, if that suits the problem."""
+    x, (_, channels, *_, plane) = problem.x, layout.shape
+    is_suited = traits.is_gpu and layout.name == "planes" and not problem.is_backward and not problem.scale
+    if not (is_suited and x.itemsize == 2 and plane % 2 and x.size < SHORT_INDEX_LIMIT):
+        return []
+    starts_a_word = arguments.widest_chunk(x, problem.operands) > 1
+    return [rows for rows in (12, 8) if starts_a_word and channels % rows == 0][:1]
 
 
 def _is_forward_within(problem: LRNProblem) -> bool:

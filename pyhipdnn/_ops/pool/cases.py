@@ -68,7 +68,8 @@ def full() -> Iterator[str]:
                 yield from _variants(f"adaptive_{name}_pool x=f32:{shape}:{layout} size={size}")
         for view, _, _ in awkward_views():
             yield from with_gradients(f"{name}_pool x={view} window=3 stride=2 padding=1")
-    for x in ("f16:48x72x55x56", "bf16:48x71x55x57:last"):  # enough for a search in strips
+    # These are large enough for a search in strips.
+    for x in ("f16:48x72x55x56", "bf16:48x71x55x57:last", "f16:32x48x59x57:last", "f32:32x48x59x57"):
         yield f"max_pool_backward dy={x} x={x} window=3 stride=1 padding=1"
 
 

@@ -106,8 +106,11 @@ def strip(problem: Pooling, planes: Planes, traits: Traits) -> Strip | None:
     if problem.image.size < traits.units * _ELEMENTS_WORTH_A_WALK:
         return None
     most_rows = 56 if itemsize == 2 else 28
+    if planes.inner > 1 and itemsize == 2:
+        has_pairs = widest_chunk(problem, planes.inner) > 1
+        return Strip(Share(1, 5, 2), most_rows, looks_ahead=True) if has_pairs else Strip(Share(1, 7), 28, False)
     if planes.inner > 1:
-        return Strip(Share(2, 5 if itemsize == 2 else 4, shortcut=planes.inner >= MANY_CHANNELS), most_rows, False)
+        return Strip(Share(2, 4, shortcut=planes.inner >= MANY_CHANNELS), most_rows, False)
     if (chunk := widest_chunk(problem, windows[1].extent)) >= 4:
         return Strip(Share(2, 8), most_rows, looks_ahead=True)
     return Strip(Share(2, 3 if chunk * itemsize == 2 else 4), most_rows, looks_ahead=False)

@@ -122,7 +122,8 @@ def walking(problem: Pooling, planes: Planes, descent: Strip, device: Device) ->
     bands = -(-(down.extent + down.before) // descent.share.rows)  # a step finishes the rows where its windows start
     steps = -(-bands // -(-down.extent // descent.most_rows))
     counts = [-(-bands // steps), *tiling.counts[1:]]
-    launch = tiling.launch(counts, "max_pool_search.walking", descent.looks_ahead, scalars=(steps,))
+    variant = descent.looks_ahead, problem.first.itemsize == 2
+    launch = tiling.launch(counts, "max_pool_walks.walking", *variant, scalars=(steps,))
     return offer(f"{tiling.name}-walking", launch, tiling.work(steps + 1), device)
 
 
