@@ -197,7 +197,8 @@ def test_a_strips_keys_break_ties_as_the_definition_does(dtype, layout, cpu_with
         ("f16:1x12x5", "size=1", 12),
     ],
 )
-def test_lrn_moves_odd_planes_in_pairs(x, options, rows, cpu_with_a_gpus_tiles):
+def test_lrn_moves_odd_planes_in_pairs(x, options, rows, cpu_with_a_gpus_tiles, monkeypatch):
+    monkeypatch.setattr(lrn_tiles, "_PLANE_WORTH_PAIRS", 0)
     for data in ("ordinary", "extreme"):
         check(f"lrn x={x} alpha=3 {options}", f"planes-{rows}x2-pairs", cpu_with_a_gpus_tiles, data)
 

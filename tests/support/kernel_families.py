@@ -102,7 +102,7 @@ conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups
 max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:64x131x55x55:last x=T:64x131x55x55:last window=3 stride=1 padding=1
 max_pool_backward dy=T:64x96x55x55:last x=T:64x96x55x55:last window=3 stride=1 padding=1
-lrn x=T:1x12x5x5 size=11 alpha=0.5 beta=0.6
+lrn x=T:1x12x17x17 size=11 alpha=0.5 beta=0.6
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 max_pool_backward dy=T:1x32x9x9:last x=T:1x32x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu

@@ -20,6 +20,8 @@ _WHOLE_SIDE, _SMALL_SIDE = 8, 14
 plane is near an edge, so a kernel for its exact size spares half of the instructions."""
 _BUSY_ITEMS_PER_UNIT, _SHORT_STRIP, _LONG_STRIP = 512, 28, 128
 _LONG_ROW = 128
+_PLANE_WORTH_PAIRS = 256
+"""In smaller ones, most waves meet a plane's end, where pairs come apart."""
 NO_REACH = (0, 0)
 
 
@@ -199,7 +201,7 @@ def paired_planes(problem: LRNProblem, layout: DenseView, traits: Traits) -> lis
     """How many a work-item of `kernels/lrn_pairs.py` takes, if that suits the problem."""
     x, (_, channels, *_, plane) = problem.x, layout.shape
     is_suited = traits.is_gpu and layout.name == "planes" and not problem.is_backward and not problem.scale
-    if not (is_suited and x.itemsize == 2 and plane % 2 and x.size < SHORT_INDEX_LIMIT):
+    if not (is_suited and x.itemsize == 2 and plane % 2 and plane >= _PLANE_WORTH_PAIRS and x.size < SHORT_INDEX_LIMIT):
         return []
     starts_a_word = arguments.widest_chunk(x, problem.operands) > 1
     return [rows for rows in (12, 8) if starts_a_word and channels % rows == 0][:1]
