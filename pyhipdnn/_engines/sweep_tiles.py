@@ -20,7 +20,7 @@ _TURNS_WORTH_A_PART = 4
 _MANY_PARTIAL_RESULTS = 2048
 """One group combines those of a sum, so more than these cost more than the larger parts that avoid them."""
 _LONG_FORMULA, _USUAL_TENSORS = 8, 4
-_BYTES_IN_A_HINT = 64
+_BYTES_IN_A_HINT, _BYTES_IN_A_WHOLE_LINES_HINT = 64, 128
 _SECONDS_AHEAD_OF_WHOLE_LINES, _SECONDS_AHEAD_OF_WRITING = 0.35e-6, 1.6e-6
 """How far ahead groups ask the cache, as the time that the memory takes for those bytes."""
 _TURNS_IN_A_CPUS_CACHE = 32
@@ -63,10 +63,10 @@ class Sweeper(NamedTuple):
         group = Group(size, gap if size > 1 else 1)
         return Sweep(self.lines, Course(_tile(rows, lanes, is_gpu), group, goes_down, is_held, is_skewed))
 
-    def _looking_ahead(self, sweep: Sweep, seconds: float) -> Sweep:
+    def _looking_ahead(self, sweep: Sweep, seconds: float, hint_bytes: int = _BYTES_IN_A_HINT) -> Sweep:
         """A small array is in the cache already. It keeps the same kernel, with no distance."""
-        each = _BYTES_IN_A_HINT // self._x.itemsize
-        hints = int(self.traits.bandwidth * seconds) // _BYTES_IN_A_HINT
+        each = hint_bytes // self._x.itemsize
+        hints = int(self.traits.bandwidth * seconds) // hint_bytes
         elements = hints * each * (self._x.nbytes > self.traits.cache_bytes // 2)
         return sweep.with_course(look_ahead=each)._replace(ahead=-elements if sweep.course.is_reversed else elements)
 
@@ -150,7 +150,7 @@ class Sweeper(NamedTuple):
         # For these the hints gained little, or cost up to a sixth.
         if lines.goes_down or self.is_heavy or each * lanes > 32:
             return found
-        return self._looking_ahead(found, _SECONDS_AHEAD_OF_WHOLE_LINES)
+        return self._looking_ahead(found, _SECONDS_AHEAD_OF_WHOLE_LINES, _BYTES_IN_A_WHOLE_LINES_HINT)
 
     def in_rounds(self, sweep: Sweep) -> Sweep:
         """With as many lines for each group as leaves the device busy."""
