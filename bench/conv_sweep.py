@@ -4,6 +4,7 @@ python bench/conv_sweep.py PROBLEMS... [--batch N] [--every N] [--json FILE]
 
 There are thousands, so both sides share one process and its buffers, and ours is checked against the reference
 only where it differs from PyTorch's result. A row that is far behind is tuned and timed again.
+As in `run.py`, a time with a wrong result sets no target: such rows are listed, but cannot be the worst.
 """
 
 import argparse
@@ -34,6 +35,7 @@ from pyhipdnn._sources import read_problems
 
 MEAN_TARGET, WORST_TARGET, WITHOUT_VENDOR_TARGET = 1.12, 1.5, 3.0
 SAMPLES, MOST_SETS, NAMED_ROWS = 3, 8, 8
+PEERS_ERROR = "torch's error"
 Row = dict[str, Any]
 
 
@@ -73,7 +75,7 @@ def measure(problem: Convolution, device: Device, engines: dict[str, str | None]
         error = (torch_sides.tensor(result).float() - expected).norm() / expected.float().norm()
         if not error < data.TOLERANCES[problem.first.dtype]:  # some of PyTorch's transforms are inexact
             data.check(problem, sets[0], result, device)
-            row["torch's error"] = float(f"{error:.1e}")
+            row[PEERS_ERROR] = float(f"{error:.1e}")
         if not engine:
             row[f"{side} runs"] = str(choose(problem, device).cost.candidate)
     return row
@@ -92,11 +94,13 @@ def report(rows: list[Row]) -> bool:
         *((k, list(g)) for k, g in itertools.groupby(sorted(rows, key=kind), kind)),
         (("all",), rows),
     ]:
-        mean, worst = statistics.geometric_mean(map(ratio, members)), max(ratio(row, "tuned") for row in members)
+        mean = statistics.geometric_mean(map(ratio, members))
+        worst = max((ratio(row, "tuned") for row in members if PEERS_ERROR not in row), default=0)
         alone = statistics.geometric_mean([ratio(row, "blas") for row in members if "blas" in row] or [1])
         print(f"{' '.join(name):24}{len(members):5}{mean:7.2f}{max(map(ratio, members)):7.2f}{worst:7.2f}{alone:7.2f}")
     for row in sorted(rows, key=lambda row: -ratio(row, "tuned"))[:NAMED_ROWS]:
-        print(f"{ratio(row):5.2f}, tuned {ratio(row, 'tuned'):5.2f}  {row['work']}")
+        note = f" (PyTorch's result is {row[PEERS_ERROR]:.2%} off)" if PEERS_ERROR in row else ""
+        print(f"{ratio(row):5.2f}, tuned {ratio(row, 'tuned'):5.2f}  {row['work']}{note}")
     print(f"targets: {MEAN_TARGET} in the mean, {WORST_TARGET} at worst once tuned, {WITHOUT_VENDOR_TARGET} for blas")
     return mean <= MEAN_TARGET and worst <= WORST_TARGET and alone <= WITHOUT_VENDOR_TARGET
 
