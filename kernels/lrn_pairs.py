@@ -15,9 +15,6 @@ from .lang.packs import Static, inlined
 from .lang.shapes import crop, stacked, taken, window_sums
 from .lang.tiles import Axis, Tile
 
-_ALL = 1 << 20
-"""More planes than a band has."""
-
 
 def _every_other(planes: int, pixels: Axis, *, are_inside: bool) -> Static:
     alike = Axis(planes // 2, gap=2, may_start_outside=True, is_whole=are_inside)
@@ -26,9 +23,9 @@ def _every_other(planes: int, pixels: Axis, *, are_inside: bool) -> Static:
 
 @inlined
 def _place(image: Scalars, channel: int, pixel: int) -> Scalars:
-    """The planes of one band from a channel on, which are all inside or all outside."""
+    """The planes from a channel on. From a negative one on, those of a halo are all outside."""
     start, channels, plane = image
-    extent = short(_ALL if 0 <= short(channel) < channels else 0)
+    extent = short(channels - channel if channel >= 0 else 0)
     return short(start + channel * plane), ((short(0), extent, plane), (short(pixel), plane))
 
 
