@@ -24,6 +24,8 @@ from pyhipdnn._devices.compilers import GPU_COMPILERS
 SAMPLES, FEWEST_CALLS, CPU_TURN_SECONDS = 7, 4, 0.1
 TURNS = {"gpu": 1, "cpu": 5}
 """For each side of a case. A shared CPU changes speed from one second to the next, so the median of some counts."""
+SETTLING_SECONDS = 0.1
+"""For some tens of milliseconds after a large case has freed its memory, a GPU's times are up to an eighth too long."""
 Outcome = float | str | None
 """Seconds, what went wrong, or None if the side has no such operation."""
 Worker = tuple[str, list[int], Connection, BaseProcess]
@@ -73,6 +75,8 @@ def _turn(side: str, case: Case, device: Device) -> Callable[[], float]:
     if device.kind == "cpu":
         affordable = max(int(CPU_TURN_SECONDS / timer(rounds[0][:1], 1)[0]), 1)
         samples, rounds = min(-(-affordable // len(rounds[0])), SAMPLES), [calls[:affordable] for calls in rounds]
+    else:
+        time.sleep(SETTLING_SECONDS)
     return lambda: scale * min(statistics.median(timer(calls, samples)) for calls in rounds)
 
 

@@ -147,7 +147,7 @@ class Sweeper(NamedTuple):
         found = self._sweep(each, lanes, size, gap, is_held=True)
         if not (lines.goes_down or found.course.is_skewed):
             found = found.with_course(tile=found.course.tile._replace(whole_rows=each - 1))
-        # For these the hints gained little, or cost up to a sixth.
+        # For these the hints showed little or no gain.
         if lines.goes_down or self.is_heavy or each * lanes > 32:
             return found
         return self._looking_ahead(found, _SECONDS_AHEAD_OF_WHOLE_LINES, _BYTES_IN_A_WHOLE_LINES_HINT)
