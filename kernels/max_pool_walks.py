@@ -20,7 +20,7 @@ from .pooling import Slides, sliding, tile_places
 from .walks import AHEAD, hinter, in_row, of_rows
 
 
-class _Steps(NamedTuple):
+class _WalkTiles(NamedTuple):
     """The tiles of a walk. A step has the rows of `head` from the one before, and loads those of `band`."""
 
     image: Tile
@@ -52,7 +52,7 @@ def _ranker(rows: Static) -> Any:
     return ranked
 
 
-def _by_ranks(steps: _Steps) -> tuple[Any, Any]:
+def _by_ranks(steps: _WalkTiles) -> tuple[Any, Any]:
     """The functions that begin a walk and take a step. The first maximum wins, so a gradient goes to its row first."""
     rank_head, rank_band, (done, waiting, below) = _ranker(steps.head), _ranker(steps.band), steps.cuts()
     downwards, sideways = sliding(0, steps.slides), sliding(1, steps.slides)
@@ -74,7 +74,7 @@ def _by_ranks(steps: _Steps) -> tuple[Any, Any]:
     return begin, step
 
 
-def _by_keys(steps: _Steps) -> tuple[Any, Any]:
+def _by_keys(steps: _WalkTiles) -> tuple[Any, Any]:
     """Like `_by_ranks`, for 16 bits; see `keys.py`.
 
     Keys never tie, so a gradient can go to its column first. That spares the columns beside a strip most of the work.
@@ -104,7 +104,7 @@ def walking(image: Tile, pooled: Tile, slides: Slides, looks_ahead: bool, has_16
     (size, _, before), rows, around = slides[0], image.shape[0], held_around(image, pooled, slides)
     overlap, written, read = size - 1, of_rows(rows, image), of_rows(rows, pooled)
     head, band = of_rows(overlap, around), of_rows(rows, around)
-    begin, step = (_by_keys if has_16_bits else _by_ranks)(_Steps(image, pooled, head, band, slides))
+    begin, step = (_by_keys if has_16_bits else _by_ranks)(_WalkTiles(image, pooled, head, band, slides))
     places, hint = tile_places(rows, image.shape[1], image, slides), hinter(rows, image, looks_ahead)
 
     @inlined

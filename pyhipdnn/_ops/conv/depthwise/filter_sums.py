@@ -65,8 +65,9 @@ def _streamed_tiles(layer: Layer, columns: int) -> int:
         return 0
     all_tiles = math.prod(layer.shape[:4]) // layer.shape[1] * -(-layer.shape[4] // columns)
     tiles = _BYTES_IN_A_STREAMED_PART * all_tiles // problem.nbytes
-    # Each part leaves a partial result, and those must stay few.
-    return tiles if tiles > 1 and all_tiles // tiles * problem.out.nbytes <= TEMPORARY_BYTES["cpu"] else 0
+    # Each part leaves a partial result as large as the filters.
+    room = min(problem.nbytes // 4, TEMPORARY_BYTES["cpu"])
+    return tiles if tiles > 1 and -(-all_tiles // tiles) * problem.out.nbytes <= room else 0
 
 
 def _on_gpu(layer: Layer) -> Division:
