@@ -1,6 +1,7 @@
 """Each test is written once and runs on every device present, through the `device` fixture."""
 
 import dataclasses
+import gc
 import os
 import tempfile
 from unittest import mock
@@ -26,6 +27,12 @@ def pytest_configure(config):
         os.environ["PYHIPDNN_CACHE_DIR"] = folder.name
     for name in ("PYHIPDNN_TABLE", "PYHIPDNN_RECORD"):
         os.environ.pop(name, None)
+
+
+def pytest_collection_finish():
+    # Compiling makes so many objects that Python's usual pace of collecting them took a fourteenth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def present(name):
