@@ -204,6 +204,7 @@ def test_unusual_gradients_of_the_result(device, gradients):
     torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.long
 def test_a_stretch_may_work_in_channels_last_within(device, monkeypatch):
     if device.kind == "cpu":
         monkeypatch.setattr("pyhipdnn._torch_backend.grouping._gains_from_channels_last", lambda stretch: True)
@@ -238,6 +239,7 @@ def test_channels_last_eval_frozen_layers_and_another_batch(device):
         assert_same(models, images(device, batch).contiguous(memory_format=torch.channels_last))
 
 
+@pytest.mark.long
 def test_autocast(device):
     eager, compiled = pair(nn.Sequential(Block(False), nn.Softmax(1)), device, torch.float32)
     exact = step(copy.deepcopy(eager), x := images(device, 16, torch.float32))

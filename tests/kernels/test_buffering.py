@@ -10,6 +10,8 @@ from pyhipdnn._accuracy.expectations import THOROUGH
 from pyhipdnn._devices.architectures import AbsentGPU
 from pyhipdnn._engines.handwritten import Handwritten
 
+pytestmark = pytest.mark.long  # each case compiles a kernel of its own
+
 
 def buffered(problem, device):
     return [c for c in Handwritten().candidates(problem, device) if c.name.endswith("-buffered")]

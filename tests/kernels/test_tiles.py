@@ -20,6 +20,8 @@ from pyhipdnn._ops.lrn import tiles as lrn_tiles
 from pyhipdnn._ops.pool import shares as pool_shares
 from pyhipdnn.kernels.lang import launch
 
+pytestmark = pytest.mark.long  # each case compiles a kernel of its own
+
 PARAMETERS = "mean=f32:{0} var=f32:{0} weight=f32:{0} bias=f32:{0} activation=relu"
 DEPTHWISE = "bias=f32:8 groups=8 padding=1:1,1:0"
 AFTER_A_SUM = "mean=f32:3 inv_std=f32:3 residual=f16:5x3x32 activation=relu"

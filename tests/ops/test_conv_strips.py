@@ -11,6 +11,8 @@ from pyhipdnn import conv, conv_backward_data, conv_backward_weight, conv_transp
 from pyhipdnn._devices import cpu
 from pyhipdnn._planning.dispatch import forget_choices
 
+pytestmark = pytest.mark.long  # each case compiles a kernel of its own
+
 # The vector's bytes, x, the filter, dtype, layout, geometry, and the tiles of the three directions.
 CASES = {
     "overlapping ends": (32, (2, 3, 13, 19), (3, 3), "float32", "first", {"padding": 1}, "7x8 7x8 4x16-by3x3"),
