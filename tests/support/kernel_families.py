@@ -38,6 +38,7 @@ batchnorm x=T:2x3x5x5:last mean=S:3 var=S:3 activation=relu
 lrn x=T:2x12x4x8 size=5 alpha=0.5 return_scale=true
 lrn x=T:2x12x5x5 size=4 alpha=0.5 beta=0.6
 lrn x=T:2x24x3x3:last size=5 alpha=0.5
+lrn x=T:1x12x17x17 size=11 alpha=0.5 beta=0.6
 lrn x=T:1x2x9x16 size=3 alpha=0.5 mode=within
 lrn x=T:1x8x5x6:last size=3 alpha=0.5 mode=within
 lrn x=T:1x2x59x23 size=3 alpha=0.5 mode=within
@@ -56,6 +57,7 @@ conv_backward_weight dy=T:1x8x9x9:last x=T:1x8x9x9:last w_shape=8,1,3,3 padding=
 max_pool x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 return_indices=true
 max_pool_backward dy=T:1x2x5x8 x=T:1x2x9x16 window=3 stride=2 padding=1
+max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:64x64x112x112 x=T:64x64x112x112 window=3 stride=1 padding=1
 max_pool_backward dy=T:1x2x5x7 x=T:1x2x9x13 indices=i64:1x2x5x7 window=3 stride=2 padding=1
 adaptive_max_pool_backward dy=T:1x2x1x1 x=T:1x2x183x181
@@ -99,10 +101,8 @@ avg_pool x=T:1x3x9x9:last window=3 stride=1 padding=1 count_include_pad=false
 conv x=T:1x8x9x16:last w=T:8x1x7x7 padding=3 groups=8 activation=relu
 conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 groups=8
 conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
-max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:64x131x55x55:last x=T:64x131x55x55:last window=3 stride=1 padding=1
 max_pool_backward dy=T:64x96x55x55:last x=T:64x96x55x55:last window=3 stride=1 padding=1
-lrn x=T:1x12x17x17 size=11 alpha=0.5 beta=0.6
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 max_pool_backward dy=T:1x32x9x9:last x=T:1x32x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
