@@ -4,7 +4,6 @@ python bench/conv_sweep.py PROBLEMS... [--batch N] [--every N] [--json FILE]
 
 There are thousands, so both sides share one process and its buffers, and ours is checked against the reference
 only where it differs from PyTorch's result. A row that is far behind is tuned and timed again.
-As in `run.py`, a time with a wrong result sets no target: such rows are listed, but cannot be the worst.
 """
 
 import argparse
@@ -94,8 +93,7 @@ def report(rows: list[Row]) -> bool:
         *((k, list(g)) for k, g in itertools.groupby(sorted(rows, key=kind), kind)),
         (("all",), rows),
     ]:
-        mean = statistics.geometric_mean(map(ratio, members))
-        worst = max((ratio(row, "tuned") for row in members if PEERS_ERROR not in row), default=0)
+        mean, worst = statistics.geometric_mean(map(ratio, members)), max(ratio(row, "tuned") for row in members)
         alone = statistics.geometric_mean([ratio(row, "blas") for row in members if "blas" in row] or [1])
         print(f"{' '.join(name):24}{len(members):5}{mean:7.2f}{max(map(ratio, members)):7.2f}{worst:7.2f}{alone:7.2f}")
     for row in sorted(rows, key=lambda row: -ratio(row, "tuned"))[:NAMED_ROWS]:
