@@ -17,14 +17,12 @@ from .lang.reductions import lane_sum, layer_sum, product_adder
 from .lang.shapes import filled, only, reshaped
 from .lang.tiles import Axis, Group, Taps, Tile
 from .partials import no_sum, share_of
-from .strip_products import Term, strip_adder
+from .strip_products import CACHE_LINE, Term, strip_adder
 from .sums import added
 from .volumes import placer, positions
 
 _AHEAD, _AHEAD_IN_PLANE = 16, 1024
 """Columns."""
-_CACHE_LINE = 16
-"""Elements."""
 
 
 @inlined
@@ -122,11 +120,11 @@ def _streamer(gradients: Tile, window: tuple[Taps, Taps]) -> Any:
     The tiles themselves skip through a part once for each vector of channels, which a CPU does not foresee.
     """
     sizes = gradients.size, gradients.size * window[0].stride * window[1].stride
-    of_dy, of_x = (Static(Tile((Axis(-(-size // _CACHE_LINE)), Axis()))) for size in sizes)
+    of_dy, of_x = (Static(Tile((Axis(-(-size // CACHE_LINE)), Axis()))) for size in sizes)
 
     @inlined
     def stream(dy: Pointer, x: Pointer, piece: int, lengths: Scalars) -> None:
-        lines = ((0, 1, _CACHE_LINE), (0, 1))
+        lines = ((0, 1, CACHE_LINE), (0, 1))
         prefetch_on_cpu(of_dy, dy, (int(piece * lengths[0]), lines))
         prefetch_on_cpu(of_x, x, (int(piece * lengths[1]), lines))
 

@@ -20,6 +20,9 @@ from .lang.packs import Typed
 from .lang.tiles import Axis, Tile
 from .lang.vectors import Vector
 
+CACHE_LINE = 16
+"""Elements, for the hints that go with strips."""
+
 
 class Term(NamedTuple):
     offset: int

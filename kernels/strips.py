@@ -16,9 +16,9 @@ from .lang.packs import Static, inlined, integers, where
 from .lang.shapes import filled, taken
 from .lang.tiles import Axis, Taps, Tile
 from .meetings import SOURCE_STEP, TAP_STEP, TAPS, meeting_finder
-from .strip_products import Term, strip_adder
+from .strip_products import CACHE_LINE, Term, strip_adder
 
-_AHEAD, _CACHE_LINE = 256, 16
+_AHEAD = 256
 """Elements."""
 
 
@@ -95,12 +95,12 @@ def _hinter(rows: int, pace: int, wide: int) -> Any:
 
     That is one range of memory in each of `rows` rows, where the strips themselves jump about in it.
     """
-    lines = Static(Tile((Axis(rows), Axis(-(-pace * wide // _CACHE_LINE)), Axis())))
+    lines = Static(Tile((Axis(rows), Axis(-(-pace * wide // CACHE_LINE)), Axis())))
 
     @inlined
     def hint(pointer: Pointer, start: int, row_stride: int, lane: int) -> None:
         prefetch_on_cpu(
-            lines, pointer, (start + lane * pace + _AHEAD, ((0, 1, row_stride), (0, 1, _CACHE_LINE), (0, 1)))
+            lines, pointer, (start + lane * pace + _AHEAD, ((0, 1, row_stride), (0, 1, CACHE_LINE), (0, 1)))
         )
 
     return hint
