@@ -21,7 +21,8 @@ from pyhipdnn._ops.conv.rewrites import in_batches
 @pytest.fixture(scope="module", autouse=True)
 def numpy_multiplies():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pyhipdnn._ops.conv.blas.gpu.product", host_products.product)
+        for module in ("gpu", "winograd"):
+            patch.setattr(f"pyhipdnn._ops.conv.blas.{module}.product", host_products.product)
         yield
 
 
@@ -68,11 +69,25 @@ def test_a_stems_weight_gradient_with_its_rows_unfolded(cpu_with_a_gpus_tiles, t
     assert "unfolding.unfold_rows" in {kernel.factory for kernel in offered[-1].kernels}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "conv x=f32:3x4x14x9 w=f32:5x4x5x5 padding=2",
+        "conv x=f32:2x3x7x13:last w=f32:2x3x3x4:last padding=0:2,5:1",
+        "conv x=f32:1x1x5x5 w=f32:1x1x5x5",
+    ],
+)
+def test_a_weight_gradient_through_winograds_transform_never_wins_by_its_estimate(cpu_with_a_gpus_tiles, text):
+    exact, transform = checked(Problem.parse(text).gradients()["w"], cpu_with_a_gpus_tiles)
+    assert (transform.name, transform.transforms, exact.transforms) == ("winograd", True, False)
+    assert transform.estimate > exact.estimate
+
+
 @pytest.mark.parametrize(("x", "images"), [("f32:9x3x6x7", 8), ("f32:5x4x6x7:last", 4)])
 def test_a_large_matrix_takes_several_images_at_once(cpu_with_a_gpus_tiles, monkeypatch, x, images):
     monkeypatch.setattr("pyhipdnn._ops.conv.blas.pieces._MANY_ENTRIES", 0)
     for problem in three_directions(Problem.parse(f"conv x={x} w=f32:2x{x.split('x')[1]}x3x3 padding=1")):
-        [candidate] = checked(problem, cpu_with_a_gpus_tiles)
+        candidate = checked(problem, cpu_with_a_gpus_tiles)[0]
         [tile] = {kernel.options[0] for kernel in candidate.kernels if kernel.module == "unfolding"}
         assert tile.shape[0] == images
 

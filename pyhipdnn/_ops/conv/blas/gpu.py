@@ -9,6 +9,7 @@ from pyhipdnn._engines.base import Candidate
 from pyhipdnn._engines.blas.products import ENGINE, LARGEST_WORKSPACE, as_matrices, product
 from pyhipdnn._engines.chain import Chain, Placed, Slot, placed_operands
 from pyhipdnn._engines.steps import add_copy, best, best_epilogue
+from pyhipdnn._ops.conv.blas import winograd
 from pyhipdnn._ops.conv.blas.pieces import Piece, folding, pieces, unfolding
 from pyhipdnn._ops.conv.problem import Convolution
 from pyhipdnn._ops.reduce.problem import Reduce
@@ -19,6 +20,7 @@ _UNFOLDING = 1.5
 
 So it must be clearly ahead to be chosen.
 """
+_UNMEASURED = 1.1
 _TILE_SIDE = 128
 """About the part of a product that one unit of the GPU works on."""
 _TRANSPOSED = (0, 2, 1)
@@ -37,7 +39,16 @@ def candidates(problem: Convolution, device: Device) -> list[Candidate]:
     planes = (_stack(tensor, 1, tensor.shape[0]) for tensor in (problem.image, problem.response))
     if name == "gemm" and problem.groups == 1 and problem.image.order[-1] != 1 and all(planes):
         found.append(Products(problem, device, by_image=True).finish("gemm-by-image"))
+    # A transform is less exact, so its estimate never lets it win. A measurement can.
+    for transform in winograd.candidates(problem, _room(problem), device):
+        found.append(dataclasses.replace(transform, estimate=_UNMEASURED * found[0].estimate, last_resort=True))
     return found
+
+
+def _room(problem: Convolution) -> int:
+    """For temporaries, beside the library's own workspace and the filters."""
+    limit, beside = problem.workspace_limit, LARGEST_WORKSPACE + 12 * problem.filters.size
+    return _ROOM if limit is None else min(max(limit - beside, limit // 4, 1), _ROOM)
 
 
 def _stack(images: Tensor, groups: int, count: int = 1) -> Tensor | None:
@@ -65,10 +76,8 @@ class Products:
         self.chain, self.operands = Chain(), placed_operands(problem)
 
     def finish(self, name: str) -> Candidate:
-        problem, limit = self.problem, self.problem.workspace_limit
-        beside = LARGEST_WORKSPACE + 12 * problem.filters.size
-        room = _ROOM if limit is None else min(max(limit - beside, limit // 4, 1), _ROOM)
-        parts = list(pieces(problem, room, self._needed))
+        problem = self.problem
+        parts = list(pieces(problem, _room(problem), self._needed))
         if problem.direction == "weight":
             self._sum_filters(parts)
         else:
