@@ -198,6 +198,10 @@ def gpu_cases() -> Iterator[Case]:
         yield from _against_copy(dtype, tenfold, (), ", tenfold")
         for shape, (size, mode) in itertools.product(_both("1024x256x13x13", "1024x1024x7x7"), _SMALL_PLANE_WINDOWS):
             yield _case("LRN on small planes", _lrn(f"{dtype}:{shape}", size, mode), (), 0.75)
+        for size in (7, 9) if dtype != "f32" else ():
+            yield _case("LRN, odd channels", _lrn(f"{dtype}:96x131x55x55", size), (), 0.8)
+        for size in (3, 5):  # its strips do not divide the width, and its work-items do not fill the GPU evenly
+            yield _case("LRN within backward", _lrn(f"{dtype}:128x96x57x57", size, "within", backward=True), (), 0.5)
         yield from _pooling(dtype)
         yield from _norms(dtype)
         yield from _linear(dtype)

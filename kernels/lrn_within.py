@@ -10,12 +10,13 @@ from .damping import damping
 from .lang.hints import Pointer, Scalars
 from .lang.indexing import locate, unravel
 from .lang.maths import rsqrt
-from .lang.memory import SCALAR, arrived, fetch, load, load_flat, store, store_flat
+from .lang.memory import SCALAR, load, load_flat, store, store_flat
 from .lang.packs import Static, inlined, like, maximum, where
 from .lang.reductions import add_layers, lane_maximum, layer_maximum
 from .lang.shapes import crop, filled, only, padded, reshaped, sheared, stacked, window_sums
 from .lang.tiles import Axis, Tile
-from .walks import AHEAD, hinter, in_row, of_rows, writer
+from .row_pairs import reader, writer
+from .walks import AHEAD, hinter, in_row, of_rows
 
 Reach: TypeAlias = tuple[int, int]
 _LIFT = np.float32(2.0**64)
@@ -83,7 +84,8 @@ def walking_backward(
         Static((cut, *unchanged)) for cut in ((before, after), (rows, 0), (before, after), (0, lag), (after, before))
     )
     warm_up, one_element = -(-lag // rows) * rows, Static(SCALAR)
-    hint, write = hinter(rows, shape, looks_ahead), writer(shape, in_pairs)
+    hint, write = hinter(rows, shape, looks_ahead), writer(tile, in_pairs)
+    (fetch_x, x_arrived), (fetch_dy, dy_arrived) = reader(far, in_pairs, lag), reader(near, in_pairs, before)
     in_rows = Static((shape.size // shape.shape[-1], shape.shape[-1]))
 
     @inlined
@@ -93,10 +95,10 @@ def walking_backward(
         row, largest = first - warm_up, filled(one_element, x, 0.0)
         old_values = load(kept_far, x, in_row(place, row))
         old_direct = old_pulls = filled(kept, x, 0.0)
-        coming = fetch(far, x, in_row(place, row + lag)), fetch(near, dy, in_row(place, row + before))
+        coming = fetch_x(x, in_row(place, row + lag)), fetch_dy(dy, in_row(place, row + before))
         while row < stop:
-            more, gradients, ahead = arrived(far, x, coming[0]), arrived(near, dy, coming[1]), row + rows
-            coming = fetch(far, x, in_row(place, ahead + lag)), fetch(near, dy, in_row(place, ahead + before))
+            more, gradients, ahead = x_arrived(x, coming[0], place), dy_arrived(dy, coming[1], place), row + rows
+            coming = fetch_x(x, in_row(place, ahead + lag)), fetch_dy(dy, in_row(place, ahead + before))
             hint(x, in_row(place, row + AHEAD + lag))
             hint(dy, in_row(place, row + AHEAD + before))
             around = stacked(old_values, more)
@@ -128,7 +130,8 @@ def walking_backward(
     ) -> None:
         place = locate(tile, item, grid)
         position, height, _ = place[1][0]
-        strip, lift = (place, position * steps, min((position + rows) * steps, height)), np.float32(1.0)
+        early = place[0] & 1 if in_pairs else 0  # a plane that starts with an odd row
+        strip, lift = (place, position * steps - early, min((position + rows) * steps - early, height)), np.float32(1.0)
         # At most twice. As a loop, the long code of `walk` is there only once.
         while walk(dy, x, scale, dx, strip, p, lift) and lift == 1.0:
             lift = _LIFT

@@ -127,7 +127,7 @@ def _operations(problem: LRNProblem, loaded: int, scaled: int) -> int:
 
 
 def walking(problem: LRNProblem, device: Device, layout: DenseView, walk: Descent) -> Candidate:
-    tile, most_steps, looks_ahead, stores_pairs = walk
+    tile, most_steps, looks_ahead, in_pairs = walk
     rows, height = tile.shape[0], layout.shape[1]
     strips = -(-height // (rows * most_steps))
     steps = -(-height // (rows * strips))
@@ -138,7 +138,7 @@ def walking(problem: LRNProblem, device: Device, layout: DenseView, walk: Descen
     factory, wide = "lrn_within.walking", strip.widened(strip.halo_and_padding(layout.reaches)[0])
     loaded, scaled, registers = wide.size, strip.size, 24 + tile.widened(layout.reaches).size
     if problem.is_backward:
-        factory, options = "lrn_within.walking_backward", (*options, stores_pairs, problem.x.dtype != "float16")
+        factory, options = "lrn_within.walking_backward", (*options, in_pairs, problem.x.dtype != "float16")
         loaded, scaled, registers = wide.widened(layout.reaches).size + wide.size, wide.size, 2 * registers
     launch = Launch(factory, options, _pointers(problem), scalars, items)
 

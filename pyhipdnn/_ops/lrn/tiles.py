@@ -19,7 +19,6 @@ _WHOLE_SIDE, _SMALL_SIDE = 8, 14
 """Up to the first, a tile can hold a whole plane, and up to the second whole rows or columns. Every element of such a
 plane is near an edge, so a kernel for its exact size spares half of the instructions."""
 _BUSY_ITEMS_PER_UNIT, _SHORT_STRIP, _LONG_STRIP = 512, 28, 128
-_LONG_ROW = 128
 _PLANE_WORTH_PAIRS = 256
 """In smaller ones, most waves meet a plane's end, where pairs come apart."""
 NO_REACH = (0, 0)
@@ -124,7 +123,9 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
     """A strip repeats the work along its sides, so it is wide and long if that leaves the GPU enough of them."""
     is_narrow, is_16_bit, (_, height, *_) = problem.size <= 3, problem.x.itemsize == 2, layout.shape
     lanes = () if layout.name == "squares" else (min(chunk, 2) if is_narrow and is_16_bit else 1,)
-    wide = _tile(chunk, 2, _columns_of_a_wide_strip(problem, layout, chunk), *lanes)
+    in_pairs = is_16_bit and layout.name == "squares" and _has_rows_for_pairs(problem, layout)
+    columns = (4 if is_narrow else 6) if in_pairs else _columns_of_a_wide_strip(problem, layout, chunk)
+    wide = _tile(chunk, 2, columns, *lanes)
     if problem.x.size < traits.units * _BUSY_ITEMS_PER_UNIT * _SHORT_STRIP * wide.size // 2:
         return [Descent(_tile(chunk, 2, 4, *lanes), _SHORT_STRIP // 2)]
     has_many_channels = layout.name == "pixels" and layout.shape[-1] >= MANY_CHANNELS
@@ -136,8 +137,13 @@ def _backward_walks(problem: LRNProblem, layout: DenseView, chunk: int, traits: 
         steps = min(steps, _LONG_STRIP // 4)
     elif is_16_bit:
         steps = _steps_in_full_waves(wide, layout, traits)
-    in_pairs = is_16_bit and layout.name == "squares" and chunk == 1 and problem.out.alignment >= 4
-    return [Descent(wide._replace(shortcut=has_many_channels), steps, looks_ahead=True, in_pairs=in_pairs)]
+    return [Descent(wide._replace(shortcut=has_many_channels), steps, looks_ahead=not in_pairs, in_pairs=in_pairs)]
+
+
+def _has_rows_for_pairs(problem: LRNProblem, layout: DenseView) -> bool:
+    """See `kernels/row_pairs.py`. In an array of odd size, the last word would reach beyond the end."""
+    has_whole_words = arguments.widest_chunk(problem.x, problem.operands, problem.x.size) > 1
+    return has_whole_words and layout.shape[2] % 2 == 1 and min(problem.reach) > 0
 
 
 def _columns_of_a_wide_strip(problem: LRNProblem, layout: DenseView, chunk: int) -> int:
@@ -148,7 +154,7 @@ def _columns_of_a_wide_strip(problem: LRNProblem, layout: DenseView, chunk: int)
         return 4
     if chunk > 1:
         return 4 if is_narrow else 8
-    return 3 if is_narrow else 7 if layout.shape[2] > _LONG_ROW else 5  # odd, for stores in pairs
+    return 3 if is_narrow else 5
 
 
 def _steps_in_full_waves(tile: Tile, layout: DenseView, traits: Traits) -> int:
@@ -203,8 +209,9 @@ def paired_planes(problem: LRNProblem, layout: DenseView, traits: Traits) -> lis
     is_suited = traits.is_gpu and layout.name == "planes" and not problem.is_backward and not problem.scale
     if not (is_suited and x.itemsize == 2 and plane % 2 and plane >= _PLANE_WORTH_PAIRS and x.size < SHORT_INDEX_LIMIT):
         return []
-    starts_a_word = arguments.widest_chunk(x, problem.operands) > 1
-    return [rows for rows in (12, 8) if starts_a_word and channels % rows == 0][:1]
+    if arguments.widest_chunk(x, problem.operands, x.size) == 1:  # a word would reach beyond the array
+        return []
+    return [rows for rows in (12, 8) if channels % rows == 0][:1] or [12] * (channels >= MANY_CHANNELS)
 
 
 def _is_forward_within(problem: LRNProblem) -> bool:
