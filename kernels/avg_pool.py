@@ -57,7 +57,7 @@ def forward(image: Tile, pooled: Tile, slides: Slides, is_uneven: bool) -> Any:
     places, divided = tile_places(pooled.shape[0], pooled.shape[1], image, slides), _divider(pooled, slides, is_uneven)
 
     def body(item: int, x: Pointer, y: Pointer, grid: Scalars) -> None:
-        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
+        in_image, in_pooled = places(item, grid)
         sums = layer_sum(windows(layer_sum(windows(load(read, x, in_image), downwards)), sideways))
         store(written, y, in_pooled, divided(sums, in_image, grid[3]))
 
@@ -73,7 +73,7 @@ def backward(image: Tile, pooled: Tile, slides: Slides, is_uneven: bool) -> Any:
     factor = 1.0 if is_uneven else 1 / (slides[0].size * slides[1].size)
 
     def body(item: int, dy: Pointer, dx: Pointer, grid: Scalars) -> None:
-        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
+        in_image, in_pooled = places(item, grid)
         shares = load(read, dy, in_pooled)
         if is_uneven:
             shares = divided(shares, in_image, grid[3])

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from .lang.hints import Scalars
-from .lang.indexing import unravel
 from .lang.packs import Static, inlined
 from .lang.tiles import Tile
 
@@ -29,12 +28,11 @@ def _in_pixels(outer: int, row: int, column: int, channel: int, shape: Scalars) 
 
 
 def paired_places(first: tuple[int, int], second: tuple[int, int], tile: Tile) -> Any:
-    """A function that gives a work-item's places in two arrays, in which its neighbours lie so far down and right."""
+    """A function that turns coordinates into places in two arrays, in which a step goes so far down and right."""
     place, lanes = _in_pixels if len(tile.axes) == 3 else _in_plane, tile.shape[-1]
 
     @inlined
-    def places(item: int, counts: Scalars, of_first: Scalars, of_second: Scalars) -> Scalars:
-        at = unravel(item, counts)
+    def places(at: Scalars, of_first: Scalars, of_second: Scalars) -> Scalars:
         in_first = place(at[0], at[1] * first[0], at[2] * first[1], at[-1] * lanes, of_first)
         return in_first, place(at[0], at[1] * second[0], at[2] * second[1], at[-1] * lanes, of_second)
 

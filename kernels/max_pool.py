@@ -11,10 +11,11 @@ from typing import Any
 from .images import along
 from .lang.groups import group_maximum, group_minimum, is_leader, members
 from .lang.hints import Pack, Pointer, Scalars
-from .lang.memory import load, present, store
+from .lang.indexing import short
+from .lang.memory import SCALAR, load, present, store
 from .lang.packs import Static, converted, inlined, integers, maximum, minimum, where
 from .lang.reductions import first_layer, lane_maximum, lane_minimum, layer_maximum, layer_minimum, layer_sum
-from .lang.shapes import filled, taken, windows
+from .lang.shapes import filled, only, taken, windows
 from .lang.tiles import Group, Tile
 from .pooling import (
     INT32,
@@ -70,7 +71,7 @@ def forward(image: Tile, pooled: Tile, slides: Slides, has_indices: bool) -> Any
     downwards, sideways = sliding(0, slides), sliding(1, slides)
 
     def body(item: int, x: Pointer, y: Pointer, indices: Pointer, grid: Scalars) -> None:
-        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
+        in_image, in_pooled = places(item, grid)
         values = load(read, x, in_image)
         if has_indices:
             best, positions = find(values, in_image)
@@ -90,7 +91,7 @@ def backward(image: Tile, pooled: Tile, slides: Slides) -> Any:
     rows, columns = (along(axis, image, range(image.shape[axis])) for axis in (0, 1))
 
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
-        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
+        in_image, in_pooled = places(item, grid)
         gradients, width = load(read, dy, in_pooled), grid[1][1]
         winners = _narrowed(load(read, indices, in_pooled) - (in_image[1][0][0] * width + in_image[1][1][0]))
         has_won = windows(taken(winners, labelled_starts), taps) == integers(rows) * width + integers(columns)
@@ -175,6 +176,23 @@ def whole_planes_backward(shape: Tile, is_last: bool) -> Any:
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
         gradients, winners = of_planes(dy, item, grid), of_planes(indices, item, grid)
         write(dx, item, grid, scattered(gradients, winners, item, grid))
+
+    return body
+
+
+def small_planes_backward() -> Any:
+    """From x, with a plane for each work-item. Only local memory is quick at such scattered accesses."""
+    one, start = Static(SCALAR), Static([0])
+
+    def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, plane: int) -> None:
+        gradient, zero = load(one, dy, (item, ((0, 1),))), filled(one, dx, 0.0)
+        best, winner, first = filled(one, x, -math.inf), integers(start), short(item * plane)
+        for position in range(plane):
+            value = load(one, x, (first, ((position, plane),)))
+            better = maximum(best, value)
+            best, winner = better, where(is_best(best, better), winner, position)
+            store(one, dx, (first, ((position, plane),)), zero)
+        store(one, dx, (first, ((only(winner), plane),)), gradient + 0.0)
 
     return body
 

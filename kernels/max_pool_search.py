@@ -20,6 +20,7 @@ from .pooling import NOWHERE, Slides, sliding, tile_places
 def held_around(image: Tile, pooled: Tile, slides: Slides) -> Tile:
     """All that the windows over a tile of the image hold."""
     held = tuple(slide.elements_of(axis) for slide, axis in zip(slides, pooled.axes, strict=True))
+    held = tuple(axis.with_inside(own.inside) for axis, own in zip(held, image.axes, strict=True))
     return image._replace(axes=held, fill=-math.inf)
 
 
@@ -34,6 +35,13 @@ def offsets_before(axis: int, tile: Tile) -> Static:
     return along(axis, tile, (offset if offset < 0 else NOWHERE for offset in tile.axes[axis].offsets))
 
 
+@inlined
+def to_maxima(gradients: Pack, candidates: Pack, shifts: Any, start: Any) -> Pack:
+    """Gives each window's gradient to the first of its highest candidates, which are integers."""
+    layers = windows(candidates, shifts)
+    return sent_to_first(layers == layer_maximum(layers), gradients, shifts, start)
+
+
 def _gradient_along(axis: int, around: Tile, slides: Slides) -> Any:
     """A function that gives the gradient of a maximum along one axis alone, for the values of a tile `around`."""
     offsets, shifts = offsets_before(axis, around), sliding(axis, slides)
@@ -42,7 +50,7 @@ def _gradient_along(axis: int, around: Tile, slides: Slides) -> Any:
     def gradient(gradients: Pack, values: Pack, position: int) -> Pack:
         layers, is_inside = windows(values, shifts), integers(offsets) >= -position
         may_win = is_best(layers, layer_maximum(layers)) & windows(is_inside, shifts)
-        return sent_to_first(may_win, gradients, shifts)
+        return sent_to_first(may_win, gradients, shifts, None)
 
     return gradient
 
@@ -54,9 +62,9 @@ def tiled(image: Tile, pooled: Tile, slides: Slides) -> Any:
     sideways, (to_rows, to_columns) = sliding(1, slides), (_gradient_along(axis, around, slides) for axis in (0, 1))
 
     def body(item: int, dy: Pointer, x: Pointer, indices: Pointer, dx: Pointer, grid: Scalars) -> None:
-        in_image, in_pooled = places(item, grid[0], grid[1], grid[2])
+        in_image, in_pooled = places(item, grid)
         gradients, values = load(read, dy, in_pooled), load(wide, x, in_image)
         sums = to_rows(gradients, layer_maximum(windows(values, sideways)), in_image[1][0][0])
-        store(written, dx, in_image, taken(to_columns(sums, values, in_image[1][1][0]), own) + 0.0)
+        store(written, dx, in_image, taken(to_columns(sums, values, in_image[1][1][0]), own))
 
     return body

@@ -41,8 +41,21 @@ def covering(image: Tile, pooled: Tile, windows: Slides, fill: float) -> tuple[S
 
 
 def tile_places(rows: int, columns: int, image: Tile, windows: Slides) -> Any:
-    """For work-items that lie so many windows apart: a function that gives one's places in both arrays."""
-    return paired_places((rows * windows[0].step, columns * windows[1].step), (rows, columns), image)
+    """For work-items that lie so many windows apart: a function that gives one's places in both arrays.
+
+    Along an axis with elements `inside`, the last tile moves back and repeats some of its neighbour's work.
+    """
+    in_both = paired_places((windows[0].step, windows[1].step), (1, 1), image)
+    moves_up, moves_left = (axis.inside > 0 for axis in image.axes[:2])
+
+    @inlined
+    def places(item: int, grid: Scalars) -> Any:
+        at, (last_row, last_column) = unravel(item, grid[0]), grid[4]
+        row = min(short(at[1] * rows), last_row) if moves_up else at[1] * rows
+        column = min(short(at[2] * columns), last_column) if moves_left else at[2] * columns
+        return in_both((at[0], row, column, at[-1]), grid[1], grid[2])
+
+    return places
 
 
 class PlaneReader(NamedTuple):

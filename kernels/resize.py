@@ -60,7 +60,7 @@ def tiled(source: Tile, result: Tile, bands: tuple[Band, Band], is_linear: bool,
     read, written = Static(source), Static(result)
 
     def body(item: int, x: Pointer, y: Pointer, grid: Scalars, axes: Scalars) -> None:
-        in_x, in_y = places(item, grid[0], grid[1], grid[2])
+        in_x, in_y = places(unravel(item, grid[0]), grid[1], grid[2])
         values = along_first(load(read, x, in_x), in_x[1][first][0], in_y[1][first][0], axes[first])
         store(written, y, in_y, along_second(values, in_x[1][second][0], in_y[1][second][0], axes[second]))
 

@@ -44,7 +44,7 @@ class Bounds(NamedTuple):
         return cls(saturated(builder.neg(position)), saturated(builder.sub(extent, position)))
 
     def hold(self, builder: Any, axis: Axis, offset: int) -> Value:
-        if axis.is_whole:
+        if axis.is_whole or 0 <= offset < axis.inside * axis.gap:
             return TRUE
         above = builder.icmp_signed("<=", self.low, I32(offset)) if offset < 0 or axis.may_start_outside else TRUE
         below = builder.icmp_signed(">", self.high, I32(offset)) if offset > 0 or axis.may_start_outside else TRUE

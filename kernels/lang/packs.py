@@ -7,7 +7,7 @@ float32; only a float scalar makes an integer pack float32. Comparisons give mas
 import inspect
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -44,8 +44,9 @@ class Pack(types.Type):
         row = ir.VectorType(ir.IntType(1) if self.is_mask else self.element, self.shape[-1])
         return ir.ArrayType(row, math.prod(self.shape[:-1]))
 
-    def reshaped(self, shape: tuple[int, ...]) -> "Pack":
-        return Pack(self.precision, shape, self.low_precision, self.is_mask)
+    def reshaped(self, shape: Sequence[int]) -> "Pack":
+        # Numba keeps one instance of each type, so a list here would turn up in other kernels.
+        return Pack(self.precision, tuple(shape), self.low_precision, self.is_mask)
 
     def unpack(self, builder: Any, value: Value) -> Vectors:
         rows = np.empty(self.shape[:-1], object)

@@ -25,7 +25,7 @@ def _take(rows: Vectors, axis: int, indices: Sequence[int]) -> Vectors:
 
 
 def _rearrangement(pack: Any, setting: Any, shape: Sequence[int], arrange: Callable[[Vectors], Vectors]) -> Typed:
-    result = pack.reshaped(tuple(shape))
+    result = pack.reshaped(shape)
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
         return result.assemble(builder, arrange(pack.unpack(builder, arguments[0])))
@@ -115,10 +115,11 @@ def windows(typing_context: Any, pack: Any, sliding: Any) -> Typed:
 
 
 @intrinsic
-def sent_to_first(typing_context: Any, masks: Any, pack: Any, sliding: Any) -> Typed:
+def sent_to_first(typing_context: Any, masks: Any, pack: Any, sliding: Any, start: Any) -> Typed:
     """The adjoint of taking from `windows` the first layer whose mask holds, or else the last.
 
-    Each element sums the values in `pack` of those windows that took it.
+    Each element sums the values in `pack` of those windows that took it. For windows along the first axis, `start`
+    may hold earlier sums of the `size - 1` first rows, which are in no window's last layer.
     """
     sizes, steps = zip(*static(sliding), strict=True)
     result = pack.reshaped([(n - 1) * step + size for n, size, step in zip(pack.shape, sizes, steps, strict=True)])
@@ -129,17 +130,21 @@ def sent_to_first(typing_context: Any, masks: Any, pack: Any, sliding: Any) -> T
         return np.ravel(_taken(rows, [[found.get(at) for at in range(length)] for found, length in numbers], 0))
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Value:
-        tests, rows = masks.unpack(builder, arguments[0]), pack.unpack(builder, arguments[1])
-        sums = [row.like(-0.0) for row in spread(rows, (0,) * len(sizes))]
-        are_open = _each(lambda mask: mask.like(1), tests[0])
-        for layer, shifts in enumerate(itertools.product(*map(range, sizes))):
-            takes = are_open & tests[layer] if layer < len(tests) - 1 else are_open
-            are_open = are_open & _each(lambda mask: mask.compare("==", 0), tests[layer])
+        tests, left = masks.unpack(builder, arguments[0]), [pack.unpack(builder, arguments[1])]
+        # A value that is taken leaves a zero for the later layers. That is cheaper than combining their masks.
+        for takes in tests[:-1]:
+            left.append(_each(lambda row, mask: row.unless(mask, 0.0), left[-1], takes))
+        *earlier, last = itertools.product(*map(range, sizes))
+        sums = spread(left[-1], last)
+        if isinstance(start, Pack):
+            carried = np.ravel(start.unpack(builder, arguments[3]))
+            sums[: len(carried)] = carried
+        for shifts, takes, rows in zip(earlier, tests, left, strict=False):
             parts = zip(sums, spread(takes, shifts), spread(rows, shifts), strict=True)
             sums = [total.unless(mask, total + row) for total, mask, row in parts]
         return result.assemble(builder, sums)
 
-    return result(masks, pack, sliding), codegen
+    return result(masks, pack, sliding, start), codegen
 
 
 def _sums_of_runs(terms: Vectors, size: int) -> Vectors:

@@ -22,6 +22,8 @@ class Axis(NamedTuple):
     """Whether the position itself may lie outside the array."""
     is_whole: bool = False
     """Whether the array is exactly this long, so that no element needs a test."""
+    inside: int = 0
+    """So many elements from the position on always lie inside the array, and need no test."""
 
     @property
     def length(self) -> int:
@@ -30,6 +32,9 @@ class Axis(NamedTuple):
     @property
     def offsets(self) -> range:
         return range(-self.before * self.gap, (self.elements + self.after) * self.gap, self.gap)
+
+    def with_inside(self, count: int) -> "Axis":
+        return self._replace(inside=min(count, self.elements), may_start_outside=False) if count > 0 else self
 
     def tiles_along(self, extent: int) -> int:
         whole, rest = divmod(extent, self.elements * self.gap)

@@ -16,15 +16,15 @@ SCATTERED_STORES = 1.4
 
 
 class OperandRows(NamedTuple):
-    """How the tiles go down the planes of one dense operand."""
+    """How the tiles go down the planes of one dense operand. By default a plane is one band, and so stays whole."""
 
     tensor: Tensor
-    height: int
-    step: int
+    height: int = 1
+    step: int = 1
     """The rows from one band of tiles to the next."""
-    rows: Axis
+    rows: Axis = Axis()
     """Those that a tile touches."""
-    weight: int
+    weight: int = 1
     """The elements for each tile, without its halo. Operands divide the local memory by these."""
 
 

@@ -1,23 +1,21 @@
 """The tiled kernels. The GPU's tiles run on the CPU target here, so their index arithmetic is checked without a GPU."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from operator_checks import laid_out
 
-from pyhipdnn import Problem, reference
+from pyhipdnn import Problem
 from pyhipdnn._accuracy.case import Case
 from pyhipdnn._accuracy.expectations import THOROUGH
 from pyhipdnn._core.problem import every_part
-from pyhipdnn._core.tensor import Tensor, numpy_dtype
 from pyhipdnn._devices.host import CPU
 from pyhipdnn._engines.chain import padded
 from pyhipdnn._engines.handwritten import Handwritten
 from pyhipdnn._ops.lrn import tiles as lrn_tiles
-from pyhipdnn._ops.pool import shares as pool_shares
 from pyhipdnn.kernels.lang import launch
 
 pytestmark = pytest.mark.long  # each case compiles a kernel of its own
@@ -137,8 +135,8 @@ def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height
     [
         ("bf16:1x32x23x37:last", 5, "pixels-2x7x1-walking"),
         ("f16:3x32x23x37:last", 2, "pixels-2x7x2-walking"),
-        ("bf16:2x8x41x53", 4, "squares-2x5w1-walking"),
-        ("f16:2x3x45x131", 5, "squares-2x7w1-walking"),
+        ("bf16:2x8x41x53", 4, "squares-2x6w1-walking"),
+        ("f16:3x3x45x131", 5, "squares-2x5w1-walking"),
         ("f32:1x32x23x37:last", 5, "pixels-2x5x1-walking"),
         ("bf16:2x8x41x56", 5, "squares-2x8-walking"),
     ],
@@ -149,45 +147,14 @@ def test_the_long_strips_of_large_arrays(x, size, name, cpu_with_a_gpus_tiles, m
         check(f"lrn_backward dy={x} x={x} size={size} alpha=3 mode=within", name, cpu_with_a_gpus_tiles, data)
 
 
-@pytest.mark.parametrize(
-    ("x", "windows", "name"),
-    [
-        ("f16:2x3x61x24", "window=3 padding=1", "squares-2x8"),
-        ("bf16:2x3x9x13", "window=3 padding=2:0,0:2", "squares-2x3"),
-        ("f32:1x2x31x10", "window=2,3", "squares-2x4"),
-        ("f16:1x33x7x11:last", "window=3,2 padding=1", "pixels-1x7x1"),
-        ("bf16:1x6x59x11:last", "window=2,3 padding=1:0,2:1", "pixels-1x5x2"),
-        ("f32:2x3x30x9:last", "window=3 padding=2", "pixels-2x4x1"),
-    ],
-)
-def test_large_arrays_are_searched_for_maxima_in_strips(x, windows, name, cpu_with_a_gpus_tiles, monkeypatch):
-    monkeypatch.setattr(pool_shares, "_ELEMENTS_WORTH_A_WALK", 0)
-    forward = Problem.parse(f"max_pool x={x} stride=1 {windows}")
-    for data in ("ordinary", "extreme"):
-        check(str(forward.gradients()["x"]), f"{name}-walking", cpu_with_a_gpus_tiles, data)
-
-
-@pytest.mark.parametrize(("dtype", "layout"), [("float16", "first"), ("bfloat16", "last")])
-def test_a_strips_keys_break_ties_as_the_definition_does(dtype, layout, cpu_with_a_gpus_tiles, monkeypatch):
-    monkeypatch.setattr(pool_shares, "_ELEMENTS_WORTH_A_WALK", 0)
-    (device, chooser), shape, rng = cpu_with_a_gpus_tiles, (2, 6, 60, 11), np.random.default_rng(0)
-    infinity = 0x7C00 if dtype == "float16" else 0x7F80
-    # Both signs of zero, of the least and greatest numbers, of Inf and of two NaNs. Padding ties with -Inf.
-    sizes = rng.choice(
-        [0, 1, infinity - 1, infinity, infinity + 1, 0x7FFF], shape, p=[0.3, 0.05, 0.05, 0.5, 0.05, 0.05]
-    )
-    bits = np.where(rng.random(shape) < 0.85, 0x8000, 0) | sizes
-    bits[0, 0] = 0x8000 | infinity
-    x = laid_out(bits.astype(np.uint16).view(numpy_dtype(dtype)), layout)
-    dy, dx = laid_out(rng.integers(1, 20, shape).astype(x.dtype), layout), np.empty_like(x)
-    described = Tensor(dtype, shape, x.strides)
-    problem = Problem.parse(f"max_pool_backward dy={described} x={described} window=3 stride=1 padding=1")
-    candidate = Handwritten().candidates(problem, chooser)[0]
-    assert candidate.name.endswith("walking")
-    candidate.prepare()([dy.ctypes.data, x.ctypes.data, 0, dx.ctypes.data], 0, device.stream())
-    np.testing.assert_array_equal(
-        dx.astype("f4"), reference.max_pool_backward(dy, x, 3, stride=1, padding=1).astype("f4")
-    )
+@pytest.mark.parametrize(("size", "name"), [(3, "squares-2x4w1-walking"), (5, "squares-2x6w1-walking")])
+@settings(max_examples=25)
+@given(height=st.integers(15, 70), half_width=st.integers(8, 20))
+def test_no_half_of_a_word_crosses_the_end_of_a_row(size, name, height, half_width, cpu_with_a_gpus_tiles):
+    x = f"f16:2x2x{height}x{2 * half_width + 1}"
+    with mock.patch.object(lrn_tiles, "_BUSY_ITEMS_PER_UNIT", 1), mock.patch.object(lrn_tiles, "_SHORT_STRIP", 0):
+        for data in ("ordinary", "extreme"):
+            check(f"lrn_backward dy={x} x={x} size={size} alpha=3 mode=within", name, cpu_with_a_gpus_tiles, data)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +164,8 @@ def test_a_strips_keys_break_ties_as_the_definition_does(dtype, layout, cpu_with
         ("bf16:3x8x3", "size=4 beta=0.6", 8),
         ("f16:2x16x9", "size=11", 8),
         ("f16:1x12x5", "size=1", 12),
+        ("f16:4x35x7", "size=9", 12),
+        ("bf16:1x50x3", "size=4", 12),
     ],
 )
 def test_lrn_moves_odd_planes_in_pairs(x, options, rows, cpu_with_a_gpus_tiles, monkeypatch):

@@ -20,6 +20,7 @@ from pyhipdnn._engines.handwritten import Handwritten
 MODULES = ("activation", "batchnorm", "conv", "depthwise", "lrn", "lrn_within", "max_pool", "avg_pool")
 MODULES += ("moments", "norm", "partials", "prelu", "resize", "softmax", "matmul", "reduce", "pointwise")
 MODULES += ("filter_sums", "unfolding", "dots", "max_pool_search", "max_pool_walks", "lrn_pairs")
+MODULES += ("max_pool_keys", "winograd")
 
 # T is the dtype and S its compute dtype.
 _IN_EVERY_DTYPE = """
@@ -61,6 +62,7 @@ max_pool_backward dy=T:1x2x9x16 x=T:1x2x9x16 window=3 stride=1 padding=1
 max_pool_backward dy=T:64x64x112x112 x=T:64x64x112x112 window=3 stride=1 padding=1
 max_pool_backward dy=T:1x2x5x7 x=T:1x2x9x13 indices=i64:1x2x5x7 window=3 stride=2 padding=1
 adaptive_max_pool_backward dy=T:1x2x1x1 x=T:1x2x183x181
+adaptive_max_pool_backward dy=T:2x8x1x1 x=T:2x8x7x7
 adaptive_max_pool x=T:2x16x7x7:last size=1
 adaptive_max_pool x=T:2x33x35x31:last size=1 return_indices=true
 avg_pool x=T:1x8x7x6:last window=3 stride=2 padding=1 count_include_pad=false
@@ -103,6 +105,9 @@ conv_backward_data dy=T:1x8x5x8 w=T:8x1x5x5 x_shape=1,8,9,16 padding=2 stride=2 
 conv_backward_weight dy=T:1x8x9x16 x=T:1x8x9x16 w_shape=8,1,3,3 padding=1 groups=8
 max_pool_backward dy=T:64x131x55x55:last x=T:64x131x55x55:last window=3 stride=1 padding=1
 max_pool_backward dy=T:64x96x55x55:last x=T:64x96x55x55:last window=3 stride=1 padding=1
+max_pool_backward dy=T:64x131x28x28:last x=T:64x131x55x55:last window=3 stride=2 padding=1
+max_pool_backward dy=T:64x96x55x55 x=T:64x96x55x55 window=3 stride=1 padding=1
+max_pool_backward dy=T:64x96x28x28 x=T:64x96x55x55 window=3 stride=2 padding=1
 max_pool_backward dy=T:1x8x9x9:last x=T:1x8x9x9:last window=3 stride=1 padding=1
 max_pool_backward dy=T:1x32x9x9:last x=T:1x32x9x9:last window=3 stride=1 padding=1
 batchnorm_backward dy=T:300x64 x=T:300x64 mean=S:64 inv_std=S:64 weight=S:64 residual=T:300x64 activation=gelu
@@ -151,7 +156,10 @@ def launches(arch, dtype):
             candidate.prepare()
     forward = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x8x6x6:last w={SHORT_NAMES[dtype]}:4x8x3x3:last")
     stem = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x3x9x9:last w={SHORT_NAMES[dtype]}:4x3x5x5:last")
-    with mock.patch("pyhipdnn._ops.conv.blas.gpu.product", host_products.product):
+    with (
+        mock.patch("pyhipdnn._ops.conv.blas.gpu.product", host_products.product),
+        mock.patch("pyhipdnn._ops.conv.blas.winograd.product", host_products.product),
+    ):
         for problem in (forward, forward.gradients()["x"], stem.gradients()["w"]):
             BLAS().candidates(problem, device)[-1].prepare()
     return list(device.launches.values())
@@ -182,15 +190,16 @@ def all_factories(dtype):
         "batchnorm.planes",
         "filter_sums.totals_in_lanes",
         *["lrn_within.flat", "lrn_within.walking", "lrn_within.walking_backward"] * (dtype == "float64"),
-        *["max_pool_walks.walking"] * (dtype == "float64"),
+        *["max_pool_walks.walking", "winograd.transform"] * (dtype != "float32"),
         *["unfolding.unfold_rows", "lrn_pairs.forward"] * (ITEMSIZES[dtype] > 2),
+        *["max_pool_keys.walking", "max_pool.small_planes_backward"] * (ITEMSIZES[dtype] > 2),
     ]
     return factories - set(unused)
 
 
 def wide_modules(dtype):
-    only_in_fewer_bits = ["lrn_within", "max_pool_walks"] * (dtype == "float64")
-    return set(MODULES) - {"conv", "partials", "matmul", "lrn_pairs", *only_in_fewer_bits}
+    used = {factory.partition(".")[0] for factory in all_factories(dtype)}
+    return used - {"conv", "partials", "matmul", "lrn_pairs", "winograd", *["lrn_within"] * (dtype == "float64")}
 
 
 def cached(compiler, arch, wanted):

@@ -71,6 +71,11 @@ def full() -> Iterator[str]:
     # These are large enough for a search in strips.
     for x in ("f16:48x72x55x56", "bf16:48x71x55x57:last", "f16:32x48x59x57:last", "f32:32x48x59x57"):
         yield f"max_pool_backward dy={x} x={x} window=3 stride=1 padding=1"
+    for x in ("f16:48x72x51x53", "bf16:48x71x55x57:last", "f16:32x48x59x57:last"):
+        yield with_gradients(f"max_pool x={x} window=3 stride=2 padding=1")[-1]
+    for x in ("bf16:48x72x51x53", "f16:32x48x59x61"):  # planes that fit in local memory, and that do not
+        yield with_gradients(f"max_pool x={x} window=3 stride=1")[-1]
+    yield from _variants("max_pool x=f16:2x5x11x17:last window=3 stride=1 padding=1")  # its last tiles move back
 
 
 def _into_layout(line: str) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer
 from pyhipdnn._engines.planes import dense_planes
 from pyhipdnn._engines.steps import best
-from pyhipdnn._ops.pool import tiled, whole_planes
+from pyhipdnn._ops.pool import strips, tiled, whole_planes
 from pyhipdnn._ops.pool.problem import MaximumBackward, Pooling
 from pyhipdnn._ops.pool.views import counted_range, pointers, touched
 from pyhipdnn._ops.pool.windows import Windows
@@ -20,11 +20,15 @@ from pyhipdnn.kernels.lang.tiles import Axis, Tile
 
 def specialised(problem: Pooling, device: Device) -> list[Candidate]:
     is_whole = all(windows.is_whole for windows in problem.windows)
+    planes = dense_planes(touched(problem).values(), problem.channel_axis, problem.spatial_axes)
     if is_whole and isinstance(problem, MaximumBackward) and not problem.indices:
-        return _after_finding_indices(problem, device, specialised)
-    if not (planes := dense_planes(touched(problem).values(), problem.channel_axis, problem.spatial_axes)):
-        return []
-    return (whole_planes if is_whole else tiled).candidates(problem, planes, device)  # type: ignore[no-any-return]
+        at_once = whole_planes.from_small_planes(problem, planes, device) if planes else []
+        return at_once or _after_finding_indices(problem, device, specialised)
+    if planes and is_whole:
+        return whole_planes.candidates(problem, planes, device)
+    if planes and tiled.suit(problem):
+        return strips.candidates(problem, planes, device) or tiled.candidates(problem, planes, device)
+    return []
 
 
 def general(problem: Pooling, device: Device) -> Candidate:

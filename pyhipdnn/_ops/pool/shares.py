@@ -10,9 +10,6 @@ from pyhipdnn._ops.pool.problem import Pooling
 from pyhipdnn._ops.pool.views import touched, widest_chunk
 from pyhipdnn.kernels.lang.launch import MAX_BLOCK, USUAL_BLOCK
 
-_ELEMENTS_WORTH_A_WALK = 1 << 15
-"""For each of a GPU's units. With fewer, long strips would leave it idle."""
-
 
 class Share(NamedTuple):
     """How far neighbouring work-items lie apart: in windows down and to the right, and in channels."""
@@ -23,6 +20,8 @@ class Share(NamedTuple):
     shortcut: bool = False
     """Whether a tile that lies wholly inside skips the test of each access."""
     block: int = USUAL_BLOCK
+    moves_back: bool = False
+    """Whether the last tile overlaps its neighbour, so that only the edges of tiles need tests."""
 
 
 class BufferedShare(NamedTuple):
@@ -63,7 +62,9 @@ def _of_pixels(problem: Pooling, lanes: int) -> Share:
     if searches(problem):
         return Share(7, 4, shortcut=True) if itemsize < 8 else Share(4, 2)
     if has_indices and problem.is_backward:
-        return Share(2, 4, 2, shortcut=True) if itemsize == 2 and lanes > 1 else Share(4, 4, shortcut=True)
+        if itemsize == 2:
+            return Share(2, 4, 2, shortcut=True) if lanes > 1 else Share(2, 4, moves_back=True)
+        return Share(4, 4, shortcut=True)
     if lanes == 8 and not has_indices:
         return Share(2, 2, lanes)
     if itemsize > 2:
@@ -87,33 +88,6 @@ def _of_squares(problem: Pooling) -> Share:
     if chunk == 1:
         return Share(8 if problem.is_backward and has_indices else 4, 1)
     return Share(2, 2) if chunk > 2 or not problem.is_backward else Share(4, 1)
-
-
-class Strip(NamedTuple):
-    """How a search with a stride of 1 walks down a plane."""
-
-    share: Share
-    most_rows: int
-    looks_ahead: bool
-
-
-def strip(problem: Pooling, planes: Planes, traits: Traits) -> Strip | None:
-    windows, itemsize = problem.windows, problem.first.itemsize
-    if not (traits.is_gpu and searches(problem) and len(windows) == 2 and itemsize <= 4):
-        return None
-    if windows[0].span == 1 or windows[0].advance * windows[1].advance > 1:
-        return None
-    if problem.image.size < traits.units * _ELEMENTS_WORTH_A_WALK:
-        return None
-    most_rows = 56 if itemsize == 2 else 28
-    if planes.inner > 1 and itemsize == 2:
-        has_pairs = widest_chunk(problem, planes.inner) > 1
-        return Strip(Share(1, 5, 2), most_rows, looks_ahead=True) if has_pairs else Strip(Share(1, 7), 28, False)
-    if planes.inner > 1:
-        return Strip(Share(2, 4, shortcut=planes.inner >= MANY_CHANNELS), most_rows, False)
-    if (chunk := widest_chunk(problem, windows[1].extent)) >= 4:
-        return Strip(Share(2, 8), most_rows, looks_ahead=True)
-    return Strip(Share(2, 3 if chunk * itemsize == 2 else 4), most_rows, looks_ahead=False)
 
 
 def buffered_shares(problem: Pooling, planes: Planes, traits: Traits) -> list[BufferedShare]:

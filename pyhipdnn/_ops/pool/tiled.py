@@ -10,7 +10,7 @@ from pyhipdnn._engines.buffering import SCATTERED_STORES, Banding, OperandRows, 
 from pyhipdnn._engines.offers import Work, offer
 from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
-from pyhipdnn._ops.pool.shares import BufferedShare, Share, Strip, buffered_shares, strip, usual_share
+from pyhipdnn._ops.pool.shares import BufferedShare, Share, buffered_shares, usual_share
 from pyhipdnn._ops.pool.views import counted_range, plane_size, pointers, touched, widest_chunk
 from pyhipdnn._ops.pool.windows import Windows
 from pyhipdnn.kernels.lang.launch import SHORT_INDEX_LIMIT, Divisor, Launch
@@ -19,13 +19,13 @@ from pyhipdnn.kernels.lang.tiles import Axis, SlidingWindow, Tile
 _LARGEST_WINDOW, _LARGEST_STRIDE = 3, 3
 
 
-def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candidate]:
+def suit(problem: Pooling) -> bool:
     windows = problem.windows
     is_small = all(w.is_plain and w.span <= _LARGEST_WINDOW and w.advance <= _LARGEST_STRIDE for w in windows)
-    if not is_small or len(windows) > 2 or plane_size(problem) >= SHORT_INDEX_LIMIT // 64:  # positions have 32 bits
-        return []
-    if descent := strip(problem, planes, device.traits):
-        return [walking(problem, planes, descent, device)]
+    return is_small and len(windows) <= 2 and plane_size(problem) < SHORT_INDEX_LIMIT // 64  # positions have 32 bits
+
+
+def candidates(problem: Pooling, planes: Planes, device: Device) -> list[Candidate]:
     found = [tiled(problem, planes, usual_share(problem, planes, device.traits), device)]
     for share in buffered_shares(problem, planes, device.traits):
         if in_buffers := through_buffers(problem, planes, share, device):
@@ -48,13 +48,12 @@ def _tiles(share: Share, slides: tuple[SlidingWindow, ...], is_backward: bool, c
     return [Tile(tuple(axes), chunk, ragged=is_cpu, shortcut=share.shortcut, streams=is_cpu) for axes, chunk in both]
 
 
-def _chunks(problem: Pooling, share: Share, is_last: bool) -> tuple[int, ...]:
+def _chunks(problem: Pooling, share: Share, last_column: int, is_last: bool) -> tuple[int, ...]:
     if is_last:
         return share.lanes, share.lanes
     across, widest = problem.windows[-1], widest_chunk(problem)
-    return math.gcd(widest, across.extent, share.columns * across.advance), math.gcd(
-        widest, across.number, share.columns
-    )
+    starts = math.gcd(share.columns, last_column * share.moves_back)
+    return math.gcd(widest, across.extent, starts * across.advance), math.gcd(widest, across.number, starts)
 
 
 def _kernel(problem: Pooling) -> tuple[Any, ...]:
@@ -69,7 +68,7 @@ def _kernel(problem: Pooling) -> tuple[Any, ...]:
     return "max_pool.forward", has_indices
 
 
-class _Tiling:
+class Tiling:
     """A share's tiles, and how many of them lie along the rows, the columns and the channels."""
 
     def __init__(self, problem: Pooling, planes: Planes, share: Share, device: Device) -> None:
@@ -77,12 +76,25 @@ class _Tiling:
         self.windows, is_last = (Windows(), *problem.windows)[-2:], planes.inner > 1
         slides = [SlidingWindow(w.span, w.advance, w.before) for w in self.windows]
         self.slides = (*slides, *[SlidingWindow()] * is_last)
-        chunks = _chunks(problem, share, is_last) if device.traits.is_gpu else ()
-        self.image, self.pooled = _tiles(share, self.slides, problem.is_backward, chunks)
         steps = [-(-w.extent // w.advance) if problem.is_backward else w.number for w in self.windows]
+        self.last_start = steps[0] - share.rows, steps[1] - share.columns
+        """In windows, of a tile that has moved back."""
+        chunks = _chunks(problem, share, self.last_start[1], is_last) if device.traits.is_gpu else ()
+        self.image, self.pooled = _tiles(share, self.slides, problem.is_backward, chunks)
+        if share.moves_back:
+            self._mark_what_lies_inside()
         shape = share[: len(self.slides)]
         self.counts = [-(-n // each) for n, each in zip((*steps, planes.inner), shape, strict=False)]
         self.name = f"{'pixels' if is_last else 'squares'}-{'x'.join(map(str, shape))}"
+
+    def _mark_what_lies_inside(self) -> None:
+        """A tile that is longer than its array has nowhere to move, and keeps its tests."""
+        image, pooled = list(self.image.axes), list(self.pooled.axes)
+        for axis, (windows, start) in enumerate(zip(self.windows, self.last_start, strict=True)):
+            if 0 <= start * windows.advance < windows.extent:
+                image[axis] = image[axis].with_inside(windows.extent - start * windows.advance)
+                pooled[axis] = pooled[axis].with_inside(windows.number - start)
+        self.image, self.pooled = self.image._replace(axes=tuple(image)), self.pooled._replace(axes=tuple(pooled))
 
     def launch(self, counts: list[int], factory: str, *variant: Any, scalars: tuple[int, ...] = ()) -> Launch:
         problem, planes, (down, across) = self.problem, self.planes, self.windows
@@ -91,6 +103,7 @@ class _Tiling:
             planes.described(down.extent, across.extent),
             planes.described(down.number, across.number),
             (counted_range(problem, down), counted_range(problem, across)),
+            self.last_start,
         )
         return Launch(
             factory,
@@ -111,25 +124,15 @@ class _Tiling:
 
 
 def tiled(problem: Pooling, planes: Planes, share: Share, device: Device) -> Candidate:
-    tiling = _Tiling(problem, planes, share, device)
+    tiling = Tiling(problem, planes, share, device)
     is_scattered = device.traits.is_gpu and tiling.image.chunk == 1 and (problem.is_backward or share.columns > 1)
     work = tiling.work(bytes_factor=SCATTERED_STORES if is_scattered else 1)
     return offer(tiling.name, tiling.launch(tiling.counts, *_kernel(problem)), work, device)
 
 
-def walking(problem: Pooling, planes: Planes, descent: Strip, device: Device) -> Candidate:
-    tiling, down = _Tiling(problem, planes, descent.share, device), problem.windows[0]
-    bands = -(-(down.extent + down.before) // descent.share.rows)  # a step finishes the rows where its windows start
-    steps = -(-bands // -(-down.extent // descent.most_rows))
-    counts = [-(-bands // steps), *tiling.counts[1:]]
-    variant = descent.looks_ahead, problem.first.itemsize == 2
-    launch = tiling.launch(counts, "max_pool_walks.walking", *variant, scalars=(steps,))
-    return offer(f"{tiling.name}-walking", launch, tiling.work(steps + 1), device)
-
-
 def through_buffers(problem: Pooling, planes: Planes, choice: BufferedShare, device: Device) -> list[Candidate]:
     (share, names, room), (down, across), tensors = choice, problem.windows, touched(problem)
-    tiling = _Tiling(problem, planes, share, device)
+    tiling = Tiling(problem, planes, share, device)
 
     def bands(name: str) -> OperandRows:
         if (name == "out") == problem.is_backward:

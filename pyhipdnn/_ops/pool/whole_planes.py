@@ -9,13 +9,21 @@ from pyhipdnn._core.tensor import INDEX_DTYPE, Tensor
 from pyhipdnn._devices import Device, Traits
 from pyhipdnn._engines import arguments
 from pyhipdnn._engines.base import Candidate
-from pyhipdnn._engines.buffering import USUAL_ROOM, Banding, OperandRows, buffered
+from pyhipdnn._engines.buffering import USUAL_ROOM, Banding, LocalRoom, OperandRows, buffered
 from pyhipdnn._engines.chain import Chain, operand_slots
 from pyhipdnn._engines.offers import ENGINE, Work, offer, tile_name
 from pyhipdnn._engines.planes import Planes
 from pyhipdnn._ops.pool.problem import Pooling
 from pyhipdnn._ops.pool.views import plane_size, pointers, touched, widest_chunk
-from pyhipdnn.kernels.lang.launch import MAX_BLOCK, SHORT_INDEX_LIMIT, USUAL_BLOCK, Divisor, Launch, Memory
+from pyhipdnn.kernels.lang.launch import (
+    MAX_BLOCK,
+    SHORT_INDEX_LIMIT,
+    USUAL_BLOCK,
+    WIDEST_BYTES,
+    Divisor,
+    Launch,
+    Memory,
+)
 from pyhipdnn.kernels.lang.tiles import Axis, Group, Tile
 
 _BUSY_ITEMS_PER_UNIT = 448
@@ -23,6 +31,7 @@ _BUSY_ITEMS_PER_UNIT = 448
 _STEPS_WORTH_A_PART = 4
 _PLANE_WORTH_FOLDING, _MOST_FOLDED_CHANNELS = 1024, 1 << 16
 """With more channels, a lane could not find its pixel by a division of floats."""
+_ROOM_FOR_SMALL_PLANES = LocalRoom(128, 25 << 10)
 _SPLIT_SECTORS = 1.1
 """What a GPU's bytes count for where channels are odd, so that a wave's accesses begin and end within sectors."""
 
@@ -187,3 +196,15 @@ def backward(problem: Pooling, planes: Planes, tile: Tile, device: Device) -> li
         banding = Banding(planes.outer, counts[0], operands, len(problem.INPUTS))
         found += buffered(name, launch, work, banding, USUAL_ROOM, device)
     return found
+
+
+def from_small_planes(problem: Pooling, planes: Planes, device: Device) -> list[Candidate]:
+    """A maximum's gradient from x in one launch, if local memory has room for a plane for each work-item."""
+    plane, room = plane_size(problem), _ROOM_FOR_SMALL_PLANES
+    if not device.traits.is_gpu or planes.inner > 1 or 2 * plane * problem.first.itemsize * room.block >= room.nbytes:
+        return []
+    launch = Launch("max_pool.small_planes_backward", (), pointers(problem), (plane,), planes.outer)
+    x, dx = (OperandRows(tensor) for tensor in (touched(problem)["x"], problem.out))
+    banding = Banding(planes.outer, 1, [None, x, None, dx], len(problem.INPUTS))
+    work = Work(problem.nbytes, WIDEST_BYTES, 6 * plane, 4 * plane)
+    return buffered("whole-1x1", launch, work, banding, room, device)
