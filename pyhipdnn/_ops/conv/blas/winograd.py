@@ -112,5 +112,7 @@ def _transform(
 ) -> Candidate:
     later = (*counts[2:], counts[1]) if is_last else (counts[0], *counts[2:])
     scalars, elements = (tuple(map(Divisor, later)), views), len(_POINTS) ** 2
-    launch = Launch("winograd.transform", (matrices, is_last), (Memory("float32"),) * 2, scalars, math.prod(counts), 64)
+    largest = len(_POINTS) * max(abs(side.stride) for view in views for side in view[1:])
+    pointers = (Memory("float32"),) * 2
+    launch = Launch("winograd.transform", (matrices, is_last), pointers, scalars, math.prod(counts), 64, largest)
     return offer("transform", launch, Work(nbytes, 4, 10 * elements, 6 * elements, 24 + elements, 0.25), device)
