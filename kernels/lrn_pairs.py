@@ -53,7 +53,7 @@ def _band(rows: int, reach: tuple[int, int], is_three_quarters: bool, *, is_insi
     """A function that does the planes from an even one on."""
     halo, damped = max(*reach, 1) + max(*reach, 1) % 2, damping(is_three_quarters)
     place = _place if is_inside else _any_place
-    read_own, read_halo = _reader(rows, place, are_inside=is_inside), _reader(halo, _place, are_inside=False)
+    read_own, read_halo = _reader(rows, place, are_inside=is_inside), _reader(halo, place, are_inside=False)
     window, unused = Static((reach, (0, 0))), Static(((halo - reach[0], halo - reach[1]), (0, 0)))
     words, halves = (_every_other(rows, Axis(pixels), are_inside=is_inside) for pixels in (2, 1))
     even_words, odd_words = (Static(((range(n, rows, 2), (1 - n, 2 - n)), 0.0)) for n in (0, 1))
@@ -81,11 +81,13 @@ def _band(rows: int, reach: tuple[int, int], is_three_quarters: bool, *, is_insi
 
 
 def forward(rows: int, reach: tuple[int, int], is_three_quarters: bool) -> Any:
-    """A work-item takes a band of `rows` planes. That number is even, and covers the reach.
+    """A work-item takes a band of `rows` planes. That number is a multiple of 4, and covers the reach.
 
     With odd channels, every other image starts with an odd plane. Its bands then start one plane early.
     """
-    inner_band, outer_band = (_band(rows, reach, is_three_quarters, is_inside=inside) for inside in (True, False))
+    half = rows // 2  # a band that reaches outside goes in halves, or its tests would cost every band registers
+    inner_band = _band(rows, reach, is_three_quarters, is_inside=True)
+    outer_half = _band(half, reach, is_three_quarters, is_inside=False)
 
     def body(item: int, x: Pointer, y: Pointer, scale: Pointer, counts: Scalars, extents: Scalars, p: Scalars) -> None:
         (n, band, pair), (channels, plane) = unravel(item, counts), extents
@@ -93,6 +95,7 @@ def forward(rows: int, reach: tuple[int, int], is_three_quarters: bool) -> Any:
         if top >= 0 and short(top + rows) <= channels:
             inner_band(x, y, image, top, short(2 * pair), p)
         else:
-            outer_band(x, y, image, top, short(2 * pair), p)
+            for first in range(top, min(top + rows, channels), half):
+                outer_half(x, y, image, short(first), short(2 * pair), p)
 
     return body
