@@ -40,7 +40,7 @@ class _Side(NamedTuple):
     before: int = 0
 
 
-class _View(NamedTuple):
+class _TiledArray(NamedTuple):
     strides: tuple[int, ...]
     """Of a work-item's coordinates: the image, the channel, and the tile's row and column."""
     rows: _Side
@@ -91,7 +91,7 @@ def _into_points(
 ) -> Candidate:
     _, tile, channel = stack.steps
     sides = (_Side(images.shape[2 + axis], images.steps[2 + axis], _TILE, befores[axis]) for axis in (0, 1))
-    source = _View((*images.steps[:2], 0, 0), *sides)
+    source = _TiledArray((*images.steps[:2], 0, 0), *sides)
     target = _of_points((math.prod(tiles) * tile, channel, tiles[1] * tile, tile), stack, len(matrices[1]))
     counts, is_last = (*images.shape[:2], *tiles), images.order[-1] == 1
     return _transform(matrices, counts, is_last, (source, target), images.nbytes + stack.nbytes, device)
@@ -99,16 +99,23 @@ def _into_points(
 
 def _into_taps(sums: Tensor, filters: Tensor, matrices: Matrices, device: Device) -> Candidate:
     source = _of_points((*sums.steps[1:], 0, 0), sums, len(matrices[1][0]))
-    target = _View((*filters.steps[:2], 0, 0), *map(_Side, filters.shape[2:], filters.steps[2:]))
+    target = _TiledArray((*filters.steps[:2], 0, 0), *map(_Side, filters.shape[2:], filters.steps[2:]))
     return _transform(matrices, (*filters.shape[:2], 1, 1), True, (source, target), 2 * sums.nbytes, device)
 
 
-def _of_points(strides: tuple[int, ...], stack: Tensor, columns: int) -> _View:
-    return _View(strides, _Side(stack.shape[0] // columns, columns * stack.steps[0]), _Side(columns, stack.steps[0]))
+def _of_points(strides: tuple[int, ...], stack: Tensor, columns: int) -> _TiledArray:
+    return _TiledArray(
+        strides, _Side(stack.shape[0] // columns, columns * stack.steps[0]), _Side(columns, stack.steps[0])
+    )
 
 
 def _transform(
-    matrices: Matrices, counts: tuple[int, ...], is_last: bool, views: tuple[_View, _View], nbytes: int, device: Device
+    matrices: Matrices,
+    counts: tuple[int, ...],
+    is_last: bool,
+    views: tuple[_TiledArray, _TiledArray],
+    nbytes: int,
+    device: Device,
 ) -> Candidate:
     later = (*counts[2:], counts[1]) if is_last else (counts[0], *counts[2:])
     scalars, elements = (tuple(map(Divisor, later)), views), len(_POINTS) ** 2
