@@ -180,7 +180,10 @@ def functions(module):
 
 
 def _makes_a_body(function):
-    return any(isinstance(node, ast.FunctionDef) and node.name != "codegen" and not node.decorator_list for node in function.body)
+    return any(
+        isinstance(node, ast.FunctionDef) and node.name != "codegen" and not node.decorator_list
+        for node in function.body
+    )
 
 
 def all_factories(dtype):

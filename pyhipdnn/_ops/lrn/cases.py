@@ -37,12 +37,9 @@ def full() -> Iterator[str]:
         for shape in ("3x70x7x7", "3x22x13x13"):  # planes that get a kernel for their size
             yield f"lrn x=f16:{shape}:{layout} size=5 {_WINDOW} mode=within"
         yield _lrn(f"bf16:48x96x55x57:{layout}", f"size=5 {_WINDOW} mode=within")[-1]  # enough for long strips
-    yield _lrn("f16:40x96x55x57", f"size=3 {_WINDOW} mode=within")[-1]
-    for x, size in (
-        ("f16:3x36x17x19", 9),
-        ("bf16:2x16x13x21", 4),
-        ("f16:2x35x17x19", 7),
-    ):  # odd planes that go in pairs
+    yield _lrn("f16:40x96x55x57", f"size=3 {_WINDOW} mode=within")[-1]  # narrow strips in words
+    # Odd planes that go in pairs.
+    for x, size in (("f16:3x36x17x19", 9), ("bf16:2x16x13x21", 4), ("f16:2x35x17x19", 7)):
         yield f"lrn x={x} size={size} {_WINDOW}"
     yield from _windows()
     for view, _, as_out in awkward_views():

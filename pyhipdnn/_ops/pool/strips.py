@@ -50,7 +50,7 @@ def _in_float32(problem: Pooling, planes: Planes, traits: Traits) -> list[Strip]
 def _in_16_bits(problem: Pooling, planes: Planes, traits: Traits) -> list[Strip]:
     has_stride_1 = problem.windows[1].advance == 1
     if planes.inner > 1 and widest_chunk(problem, planes.inner) > 1:
-        return [Strip(_row(4, 2), 56, True) if has_stride_1 else Strip(_row(2, 2), 14, True)]
+        return [Strip(_row(4, 2), 56, looks_ahead=True) if has_stride_1 else Strip(_row(2, 2), 14, looks_ahead=True)]
     if planes.inner > 1:
         return [Strip(_row(7), 28) if has_stride_1 else Strip(_row(4), 10)]
     chunk = widest_chunk(problem, problem.windows[1].extent)
@@ -59,8 +59,8 @@ def _in_16_bits(problem: Pooling, planes: Planes, traits: Traits) -> list[Strip]
     if not has_stride_1:
         return [Strip(_row(4), 14, room=LocalRoom(32, 14 << 10))] * (has_room and chunk == 1)
     if chunk >= 4:
-        return [Strip(_row(8), 56, True)]
-    return [*[Strip(_row(7), 7, room=LocalRoom(64, 37 << 9))] * has_room, Strip(_row(2 + chunk), 28)]
+        return [Strip(_row(8), 56, looks_ahead=True)]
+    return [*[Strip(_row(7), 7, room=LocalRoom(64, 18_944))] * has_room, Strip(_row(2 + chunk), 28)]
 
 
 def _row(windows: int, lanes: int = 1) -> Share:
@@ -68,7 +68,7 @@ def _row(windows: int, lanes: int = 1) -> Share:
 
 
 def walking(problem: Pooling, planes: Planes, strip: Strip, device: Device) -> list[Candidate]:
-    """None if a plane does not fit in its room."""
+    """No candidate if a plane does not fit in its room."""
     tiling, down = Tiling(problem, planes, strip.share, device), problem.windows[0]
     # A step finishes the rows from the start of its windows to that of the next.
     bands = -(-(down.extent + down.before) // (strip.share.rows * down.advance))

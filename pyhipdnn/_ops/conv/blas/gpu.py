@@ -20,7 +20,8 @@ _UNFOLDING = 1.5
 
 So it must be clearly ahead to be chosen.
 """
-_UNMEASURED = 1.1
+_TRANSFORM = 1.1
+"""Times the plain product's estimate. A transform is less exact, so only a measurement may let it win."""
 _TILE_SIDE = 128
 """About the part of a product that one unit of the GPU works on."""
 _TRANSPOSED = (0, 2, 1)
@@ -39,9 +40,8 @@ def candidates(problem: Convolution, device: Device) -> list[Candidate]:
     planes = (_stack(tensor, 1, tensor.shape[0]) for tensor in (problem.image, problem.response))
     if name == "gemm" and problem.groups == 1 and problem.image.order[-1] != 1 and all(planes):
         found.append(Products(problem, device, by_image=True).finish("gemm-by-image"))
-    # A transform is less exact, so its estimate never lets it win. A measurement can.
     for transform in winograd.candidates(problem, _room(problem), device):
-        found.append(dataclasses.replace(transform, estimate=_UNMEASURED * found[0].estimate, last_resort=True))
+        found.append(dataclasses.replace(transform, estimate=_TRANSFORM * found[0].estimate, last_resort=True))
     return found
 
 
