@@ -71,7 +71,9 @@ def test_strips_cover_any_plane(x, windows, name, height, half_width, cpu_with_a
     )
 
 
-@pytest.mark.parametrize(("dtype", "layout", "stride"), [("float16", "first", 1), ("bfloat16", "last", 2)])
+@pytest.mark.parametrize(
+    ("dtype", "layout", "stride"), [("float16", "first", 1), ("bfloat16", "last", 1), ("bfloat16", "last", 2)]
+)
 def test_a_strips_keys_break_ties_as_the_definition_does(dtype, layout, stride, cpu_with_a_gpus_tiles):
     (device, chooser), shape, rng = cpu_with_a_gpus_tiles, (2, 6, 60, 11), np.random.default_rng(0)
     infinity = 0x7C00 if dtype == "float16" else 0x7F80

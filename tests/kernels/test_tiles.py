@@ -136,6 +136,7 @@ def test_no_value_crosses_the_end_of_a_row_or_a_plane(size, name, planes, height
         ("bf16:1x32x23x37:last", 5, "pixels-2x7x1-walking"),
         ("f16:3x32x23x37:last", 2, "pixels-2x7x2-walking"),
         ("bf16:2x8x41x53", 4, "squares-2x6w1-walking"),
+        ("f16:2x3x45x131", 5, "squares-2x6w1-walking"),
         ("f16:3x3x45x131", 5, "squares-2x5w1-walking"),
         ("f32:1x32x23x37:last", 5, "pixels-2x5x1-walking"),
         ("bf16:2x8x41x56", 5, "squares-2x8-walking"),

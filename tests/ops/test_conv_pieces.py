@@ -87,7 +87,7 @@ def test_a_weight_gradient_through_winograds_transform_never_wins_by_its_estimat
 def test_a_large_matrix_takes_several_images_at_once(cpu_with_a_gpus_tiles, monkeypatch, x, images):
     monkeypatch.setattr("pyhipdnn._ops.conv.blas.pieces._MANY_ENTRIES", 0)
     for problem in three_directions(Problem.parse(f"conv x={x} w=f32:2x{x.split('x')[1]}x3x3 padding=1")):
-        candidate = checked(problem, cpu_with_a_gpus_tiles)[0]
+        [candidate] = (each for each in checked(problem, cpu_with_a_gpus_tiles) if not each.transforms)
         [tile] = {kernel.options[0] for kernel in candidate.kernels if kernel.module == "unfolding"}
         assert tile.shape[0] == images
 
