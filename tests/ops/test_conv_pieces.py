@@ -20,9 +20,7 @@ from pyhipdnn._ops.conv.rewrites import in_batches
 
 @pytest.fixture(scope="module", autouse=True)
 def numpy_multiplies():
-    with pytest.MonkeyPatch.context() as patch:
-        for module in ("gpu", "winograd"):
-            patch.setattr(f"pyhipdnn._ops.conv.blas.{module}.product", host_products.product)
+    with host_products.in_convolutions():
         yield
 
 

@@ -1,6 +1,8 @@
 """NumPy's product in place of a GPU's BLAS, so that the steps around it can be checked without one."""
 
+import contextlib
 import ctypes
+from unittest import mock
 
 import numpy as np
 
@@ -23,3 +25,12 @@ def product(a, b, c, device, *, allow_tf32):
         result[...] = left.astype(float) @ right.astype(float)
 
     return Candidate(engine="blas", name="gemm", estimate=1e-6, prepare=lambda: run)
+
+
+@contextlib.contextmanager
+def in_convolutions():
+    with (
+        mock.patch("pyhipdnn._ops.conv.blas.gpu.product", product),
+        mock.patch("pyhipdnn._ops.conv.blas.winograd.product", product),
+    ):
+        yield

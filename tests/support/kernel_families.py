@@ -2,7 +2,6 @@
 
 import ast
 from pathlib import Path
-from unittest import mock
 
 import host_products
 from amd_code import tiles_of
@@ -156,10 +155,7 @@ def launches(arch, dtype):
             candidate.prepare()
     forward = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x8x6x6:last w={SHORT_NAMES[dtype]}:4x8x3x3:last")
     stem = Problem.parse(f"conv x={SHORT_NAMES[dtype]}:1x3x9x9:last w={SHORT_NAMES[dtype]}:4x3x5x5:last")
-    with (
-        mock.patch("pyhipdnn._ops.conv.blas.gpu.product", host_products.product),
-        mock.patch("pyhipdnn._ops.conv.blas.winograd.product", host_products.product),
-    ):
+    with host_products.in_convolutions():
         for problem in (forward, forward.gradients()["x"], stem.gradients()["w"]):
             BLAS().candidates(problem, device)[-1].prepare()
     return list(device.launches.values())
